@@ -1,0 +1,1 @@
+"""Add classes to a trained classifier from words alone."""

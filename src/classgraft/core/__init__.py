@@ -1,0 +1,1 @@
+"""The mathematics, in NumPy. Nothing here knows a framework, a file or a class name."""

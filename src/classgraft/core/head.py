@@ -1,0 +1,68 @@
+"""The linear layer that turns features into logits."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A row of `weights` (classes, features) and a `bias` (classes,) per class.
+
+    Without `has_bias`, the model has nowhere to keep one, so every bias must stay zero.
+    A `multi_label` head gives each class its own sigmoid, and its classes do not compete.
+    """
+
+    weights: Array
+    bias: Array
+    has_bias: bool = True
+    multi_label: bool = False
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def width(self) -> int:
+        return self.weights.shape[1]
+
+    def logits(self, features: Array) -> Array:
+        """Return (inputs, classes) for `features` (inputs, features), in float32 or wider."""
+        dtype = np.result_type(self.weights, np.float32)
+        return features.astype(dtype, copy=False) @ self.weights.T + self.bias
+
+    def probabilities(self, logits: Array) -> Array:
+        if self.multi_label:
+            return np.exp(-np.logaddexp(0, -logits))
+        odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+    def extended(self, weights: Array, bias: Array) -> "Head":
+        """Return this head with rows appended in its own dtype."""
+        return replace(
+            self,
+            weights=np.concatenate([self.weights, weights.astype(self.weights.dtype)]),
+            bias=np.concatenate([self.bias, bias.astype(self.bias.dtype)]),
+        )
+
+
+def unit(vectors: Array) -> Array:
+    """Scale along the last axis to unit length. A zero vector stays zero."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.where(lengths > 0, lengths, 1)
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The fixed step between a backbone and a head that `fit` made. The default does nothing."""
+
+    root: bool = False
+    unit_length: bool = False
+
+    def __call__(self, features: Array) -> Array:
+        if self.root:
+            features = np.sign(features) * np.sqrt(np.abs(features))
+        return unit(features) if self.unit_length else features

@@ -1,0 +1,42 @@
+"""Everything that classgraft raises or warns of."""
+
+import importlib
+from types import ModuleType
+
+
+class ClassgraftError(Exception):
+    """A mistake that the user can mend. The message gives the cause and the next step."""
+
+
+class InputError(ClassgraftError, ValueError):
+    """An argument, table, image or text that cannot be used."""
+
+
+class ModelError(ClassgraftError):
+    """A model that cannot be found, opened or extended."""
+
+
+class SaveError(ClassgraftError):
+    """An output that cannot be written. What was there before is intact."""
+
+
+class EndpointError(ClassgraftError):
+    """A language model endpoint that gave no usable answer."""
+
+
+class MissingExtraError(ClassgraftError, ImportError):
+    """An optional part that is not installed."""
+
+
+class ClassgraftWarning(UserWarning):
+    """Something the user should know about a call that succeeded."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional module, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f'This needs {module}. In your classgraft checkout, run: pip install ".[{extra}]"'
+        ) from error
