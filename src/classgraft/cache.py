@@ -1,0 +1,163 @@
+"""What is slow to compute and safe to lose: feature vectors and converted graphs.
+
+Each kind has its own bounded store. Trouble with a store is a miss, never a failure.
+"""
+
+import os
+import shutil
+import sqlite3
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import diskcache
+import numpy as np
+from platformdirs import user_cache_path
+
+from classgraft.core.head import Array
+from classgraft.errors import ClassgraftWarning, InputError, SaveError
+
+DEFAULT_LIMIT_GB = 4.0
+_VECTORS, _GRAPHS = "classgraft-vectors-1", "classgraft-graphs-1"
+_TROUBLE = (OSError, sqlite3.Error, diskcache.Timeout, ValueError, TypeError, KeyError)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the cache holds. Sizes are in bytes, and `limit` applies to each kind."""
+
+    folder: Path
+    vectors: int
+    vectors_size: int
+    graphs: int
+    graphs_size: int
+    limit: int
+
+
+def folder() -> Path:
+    return Path(os.environ.get("CLASSGRAFT_CACHE") or user_cache_path("classgraft")).expanduser()
+
+
+def get_vectors(keys: Sequence[str]) -> list[Array | None]:
+    """Return the float32 vector of each key, or None where there is none."""
+    found = _get(_VECTORS, keys)
+    return [None if data is None else np.frombuffer(data, "<f4").copy() for data in found]
+
+
+def put_vectors(keys: Sequence[str], vectors: Sequence[Array] | Array) -> None:
+    _put(_VECTORS, keys, [np.asarray(vector, "<f4").tobytes() for vector in vectors])
+
+
+def get_graph(key: str) -> bytes | None:
+    [data] = _get(_GRAPHS, [key])
+    return data
+
+
+def put_graph(key: str, graph: bytes) -> None:
+    _put(_GRAPHS, [key], [graph])
+
+
+def summary() -> Summary:
+    return Summary(folder(), *_measure(_VECTORS), *_measure(_GRAPHS), _limit())
+
+
+def clear() -> None:
+    """Remove classgraft's stores, and nothing else that lies in the folder."""
+    _open.cache_clear()
+    for path in (folder() / _VECTORS, folder() / _GRAPHS):
+        try:
+            if path.exists():
+                shutil.rmtree(path)
+        except OSError as error:
+            raise SaveError(f"Cannot clear {path}: {error.strerror}. Delete it by hand.") from error
+
+
+class _BytesOnly(diskcache.Disk):
+    """Leaves unread any entry that claims to be a pickle, whoever wrote it."""
+
+    def fetch(self, mode: int, filename: str, value: Any, read: bool) -> Any:
+        if mode not in (diskcache.core.MODE_RAW, diskcache.core.MODE_BINARY):
+            return None
+        return super().fetch(mode, filename, value, read)
+
+
+def _limit() -> int:
+    text = os.environ.get("CLASSGRAFT_CACHE_GB") or DEFAULT_LIMIT_GB
+    try:
+        return int(float(text) * 1e9)
+    except (ValueError, OverflowError):
+        raise InputError(f"CLASSGRAFT_CACHE_GB is {text!r}. Set it to a number.") from None
+
+
+@lru_cache(maxsize=4)
+def _open(path: Path, limit: int) -> diskcache.Cache:
+    return diskcache.Cache(path, timeout=5, disk=_BytesOnly, size_limit=limit)
+
+
+def _store(path: Path, limit: int) -> diskcache.Cache:
+    if not path.exists():
+        # Another process may have cleared the store that this one holds open.
+        _open.cache_clear()
+        # Features say much about their inputs, so other users are kept out.
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return _open(path, limit)
+
+
+@contextmanager
+def _forgiving(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _TROUBLE as error:
+        # Its subclasses mean a busy, full or read-only store. The class itself means damage.
+        if type(error) is sqlite3.DatabaseError:
+            shutil.rmtree(path, ignore_errors=True)
+        warnings.warn(
+            f"Working without the cache in {folder()}, which cannot be used now. "
+            "Run `classgraft cache clear`, or move it with CLASSGRAFT_CACHE.",
+            ClassgraftWarning,
+            stacklevel=1,
+        )
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4)
+
+
+def _intact(entry: object) -> bytes | None:
+    if not isinstance(entry, bytes):
+        return None
+    data = entry[4:]
+    return data if entry[:4] == _checksum(data) else None
+
+
+def _get(kind: str, keys: Sequence[str]) -> list[bytes | None]:
+    path, limit = folder() / kind, _limit()
+    with _forgiving(path):
+        if keys and path.exists():
+            store = _store(path, limit)
+            return [_intact(store.get(key)) for key in keys]
+    return [None] * len(keys)
+
+
+def _put(kind: str, keys: Sequence[str], values: Sequence[bytes]) -> None:
+    path, limit = folder() / kind, _limit()
+    entries = list(zip(keys, values, strict=True))
+    with _forgiving(path):
+        store = _store(path, limit)
+        with store.transact():
+            for key, data in entries:
+                store.set(key, _checksum(data) + data)
+
+
+def _measure(kind: str) -> tuple[int, int]:
+    path, limit = folder() / kind, _limit()
+    with _forgiving(path):
+        if path.exists():
+            store = _store(path, limit)
+            return len(store), store.volume()
+    return 0, 0
