@@ -1,0 +1,81 @@
+"""Fine-tuning of the backbone together with the added rows (section 3.2 of the paper)."""
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from classgraft.backends.base import Backbone
+from classgraft.core.head import Array, Head, Transform
+from classgraft.core.paper.descent import BATCH, descend
+from classgraft.core.paper.fine_tuning import PAPER_RATE, RowTrainer
+from classgraft.errors import InputError, ModelError
+from classgraft.readers.images import open_image
+from classgraft.readers.inputs import Item
+
+if TYPE_CHECKING:
+    import torch
+
+
+def tune_backbone(
+    backbone: Backbone,
+    transform: Transform,
+    head: Head,
+    n_known: int,
+    items: Sequence[Item],
+    labels: Array,
+    *,
+    lr: float | None = None,
+    seed: int = 0,
+) -> tuple["torch.nn.Module", Head]:
+    """Return a trained copy of the backbone's module, on the original's device, and its head.
+
+    `labels` (len(items),) numbers all classes. The known rows stay as they are, but their scores
+    move with the features. Without `lr`, the backbone trains at the paper's rate and the rows at
+    one that suits the features.
+    """
+    import torch
+
+    original = backbone.module()
+    if original is None or backbone.modality != "image":
+        raise ModelError("Only a PyTorch image model can be tuned. Refine without tune_backbone.")
+    if not len(items):
+        raise InputError("Tuning the backbone needs labelled images. Pass at least one.")
+    home = next(original.parameters()).device
+    device = torch.accelerator.current_accelerator(check_available=True) or home
+    # It stays in eval mode: a handful of images would ruin batch normalisation's statistics.
+    module = copy.deepcopy(original).to(device).requires_grad_(True)
+
+    def features_of(batch: Array) -> "torch.Tensor":
+        arrays = backbone.prepare([open_image(items[index]) for index in batch])
+        tensors = (torch.tensor(array, device=device) for array in arrays.values())
+        return _transformed(module(*tensors), transform)
+
+    with torch.no_grad():
+        batches = np.split(np.arange(len(items)), range(BATCH, len(items), BATCH))
+        before = np.concatenate([features_of(batch).numpy(force=True) for batch in batches])
+    trainer = RowTrainer(head, n_known, before, labels, lr)
+    optimiser = torch.optim.RAdam(module.parameters(), lr=lr or PAPER_RATE)
+
+    def step(batch: Array) -> float:
+        features = features_of(batch)
+        values = features.numpy(force=True)
+        features.backward(features.new_tensor(trainer.feature_gradient(values, labels[batch])))
+        optimiser.step()
+        optimiser.zero_grad()
+        return trainer.step(values, labels[batch])
+
+    with torch.enable_grad():
+        descend(step, len(items), seed)
+    return module.to(home), trainer.trained_head()
+
+
+def _transformed(features: "torch.Tensor", transform: Transform) -> "torch.Tensor":
+    """`Transform`, with a gradient."""
+    import torch
+
+    if transform.root:
+        # The root's slope is infinite at zero, where many rectified features lie.
+        features = features.sign() * features.abs().clamp_min(1e-12).sqrt()
+    return torch.nn.functional.normalize(features, dim=-1) if transform.unit_length else features
