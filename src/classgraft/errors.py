@@ -1,6 +1,7 @@
 """Everything that classgraft raises or warns of."""
 
 import importlib
+import warnings
 from types import ModuleType
 
 
@@ -40,3 +41,7 @@ def require(module: str, extra: str) -> ModuleType:
         raise MissingExtraError(
             f'This needs {module}. In your classgraft checkout, run: pip install ".[{extra}]"'
         ) from error
+
+
+def notify(message: str) -> None:
+    warnings.warn(message, ClassgraftWarning, stacklevel=3)

@@ -1,6 +1,7 @@
 """The linear layer that turns features into logits."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,10 @@ class Head:
     @property
     def width(self) -> int:
         return self.weights.shape[1]
+
+    @cached_property
+    def mean_row(self) -> Array:
+        return self.weights.mean(axis=0, dtype=np.float64)
 
     def logits(self, features: Array) -> Array:
         """Return (inputs, classes) for `features` (inputs, features), in float32 or wider."""
