@@ -1,0 +1,1 @@
+"""What is known about classes, and its way from words or attributes to vectors."""
