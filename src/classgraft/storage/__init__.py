@@ -1,0 +1,1 @@
+"""The saved model: its own files, with classgraft's state beside them."""
