@@ -1,1 +1,73 @@
-"""Add classes to a trained classifier from words alone."""
+"""Add classes to a trained classifier from words alone, and improve them with a few examples."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from classgraft.errors import (
+    ClassgraftError,
+    ClassgraftWarning,
+    EndpointError,
+    InputError,
+    MissingExtraError,
+    ModelError,
+    SaveError,
+)
+
+if TYPE_CHECKING:
+    from classgraft.classifier.making import fit, from_head, load
+    from classgraft.classifier.model import Classifier
+    from classgraft.classifier.teaching import Teacher
+    from classgraft.features import Embedded
+    from classgraft.results.evaluation import Evaluation
+    from classgraft.results.explanation import Explanation
+    from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
+
+    __version__: str
+
+__all__ = [
+    "ClassgraftError",
+    "ClassgraftWarning",
+    "Classifier",
+    "Embedded",
+    "EndpointError",
+    "Evaluation",
+    "Explanation",
+    "InputError",
+    "Match",
+    "MissingExtraError",
+    "ModelError",
+    "Prediction",
+    "SaveError",
+    "Teacher",
+    "UnreadableInputsError",
+    "fit",
+    "from_head",
+    "load",
+]
+
+# Imported on first use, so that `classgraft --help` does not wait even for NumPy.
+_HOMES = {
+    "Classifier": "classifier.model",
+    "Embedded": "features",
+    "Evaluation": "results.evaluation",
+    "Explanation": "results.explanation",
+    "Match": "results.predictions",
+    "Prediction": "results.predictions",
+    "Teacher": "classifier.teaching",
+    "UnreadableInputsError": "results.predictions",
+    "fit": "classifier.making",
+    "from_head": "classifier.making",
+    "load": "classifier.making",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

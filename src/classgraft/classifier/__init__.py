@@ -1,0 +1,1 @@
+"""The public object, where models, knowledge, features and storage meet."""

@@ -1,0 +1,240 @@
+"""The three ways to a Classifier."""
+
+from collections import Counter
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from classgraft import backends, limits
+from classgraft.backends.base import Backbone, Backend
+from classgraft.classifier.model import Classifier, check_method
+from classgraft.classifier.rows import synthesize
+from classgraft.classifier.sources import Source
+from classgraft.core import auto, paper
+from classgraft.core.head import Array, Head
+from classgraft.core.marks import Marks
+from classgraft.errors import InputError, notify
+from classgraft.knowledge.catalog import Catalog, Entry
+from classgraft.knowledge.embedding import IMAGE_ENCODER, TEXT_ENCODER, WordEmbedder
+from classgraft.knowledge.merging import describe_classes
+from classgraft.names import ClassIndex, listing, unique_names
+from classgraft.readers.classes import read_knowledge, read_names
+from classgraft.storage.folder import find_saved, open_saved
+from classgraft.storage.state import State
+
+
+def load(
+    source: Any,
+    *,
+    classes: Any = None,
+    knowledge: Any = None,
+    encoder: str | PathLike[str] | None = None,
+    device: str | None = None,
+    cache: bool = True,
+    precision: str = "auto",
+    arch: str | None = None,
+    image_size: int | None = None,
+    crop: float | None = None,
+    preprocess: Any = None,
+) -> Classifier:
+    """Open a hub id, a folder, a checkpoint, an .onnx file or a live model.
+
+    `classes` names the rows of a model that has no names, as a list or a file. With a CLIP or
+    SigLIP model, it makes a zero-shot classifier. `knowledge` describes the known classes, and
+    `encoder` embeds text. `arch`, `image_size` and `crop` open a bare timm checkpoint, and
+    `preprocess` is a live model's transform, processor or tokenizer. `precision="exact"` turns
+    the fast path off, and `cache=False` the cache.
+    """
+    names = None if classes is None else read_names(classes)
+    if isinstance(source, str | PathLike):
+        if folder := find_saved(Path(source).expanduser()):
+            backend, saved = open_saved(folder, device)
+            catalog = saved.state.catalog
+            if names and unique_names(names) not in (
+                catalog.names,
+                catalog.names[: catalog.n_known],
+            ):
+                raise InputError(f"{source} names its classes already. Leave the names out.")
+            reader = Source(backend.backbone, backend.head.width, cache, precision)
+            words = WordEmbedder(catalog.encoder, device, cache)
+            model = Classifier(backend, reader, words, saved.state, saved.grafts)
+            return _redescribed(model, knowledge, encoder)
+        if zero_shot := backends.zero_shot_parts(source, device):
+            backbone, scale, bias = zero_shot
+            if not names:
+                raise InputError(f"{source} has no classes of its own. Give the class names.")
+            catalog = _catalog(names, backbone, knowledge, encoder)
+            tower = WordEmbedder(str(backbone.text_tower), device, cache)
+            head = Head(scale * tower.embed(catalog.entries), np.full(len(names), bias, np.float32))
+            return _fresh(backends.bare(head, names, backbone), catalog, device, cache, precision)
+
+    backend = backends.open_model(
+        source,
+        classes=names,
+        device=device,
+        arch=arch,
+        image_size=image_size,
+        crop=crop,
+        preprocess=preprocess,
+    )
+    catalog = _catalog(backend.classes, backend.backbone, knowledge, encoder)
+    return _fresh(backend, catalog, device, cache, precision)
+
+
+def from_head(
+    weights: Any,
+    bias: Any,
+    classes: Any,
+    *,
+    knowledge: Any = None,
+    encoder: str | PathLike[str] | None = None,
+    multi_label: bool = False,
+    shared_space: bool = False,
+    cache: bool = True,
+) -> Classifier:
+    """Start from a bare head: `weights` (classes, features), and `bias` (classes,) or None.
+
+    Inputs are then feature arrays.
+    """
+    rows = _numbers(weights, "weights")
+    if rows.ndim != 2 or not rows.size:
+        raise InputError(f"weights has shape {rows.shape}. It must be (classes, features).")
+    biases = np.zeros(len(rows), rows.dtype) if bias is None else _numbers(bias, "bias")
+    if biases.shape != rows.shape[:1]:
+        raise InputError(
+            f"bias has shape {biases.shape}, and weights has {len(rows):,} rows. "
+            "weights must be (classes, features), with one bias per class."
+        )
+    backend = backends.bare(Head(rows, biases, multi_label=multi_label), read_names(classes))
+    catalog = _catalog(backend.classes, None, knowledge, encoder)
+    return _fresh(backend, _sharing(catalog, shared_space, rows.shape[1]), None, cache, "auto")
+
+
+def fit(
+    inputs: Any,
+    labels: Any = None,
+    *,
+    backbone: Any = None,
+    shared_space: bool = False,
+    method: str = "auto",
+    knowledge: Any = None,
+    encoder: str | PathLike[str] | None = None,
+    device: str | None = None,
+    cache: bool = True,
+    precision: str = "auto",
+) -> Classifier:
+    """Train a head on examples of the known classes, which come out in sorted order.
+
+    Examples are features with a name per row or, with a `backbone`, images or texts.
+    `shared_space` says that knowledge vectors and features come from one embedding space.
+    `method="paper"` trains a plain softmax head.
+    """
+    check_method(method)
+    opened = None if backbone is None else backends.open_backbone(backbone, device=device)
+    source = Source(opened, None, cache, precision)
+    inputs, typed = source.labelled(inputs, labels)
+    names, rows = _distinct_classes(typed)
+    catalog = _catalog(names, opened, knowledge, encoder)
+    features = source.embed_all(inputs, steady=True).features
+    catalog = _sharing(catalog, shared_space, features.shape[1])
+
+    learned: dict[str, Any] = {}
+    if method == "paper":
+        head = paper.fit_softmax(features, rows, len(names))
+    else:
+        learned["transform"], head, learned["stats"] = auto.fit_head(features, rows, len(names))
+    return _fresh(backends.bare(head, names, opened), catalog, device, cache, precision, **learned)
+
+
+def _fresh(
+    backend: Backend,
+    catalog: Catalog,
+    device: str | None,
+    cache: bool,
+    precision: str,
+    **learned: Any,
+) -> Classifier:
+    state = State(catalog, Marks.none(backend.head.width), **learned)
+    source = Source(backend.backbone, backend.head.width, cache, precision)
+    words = WordEmbedder(catalog.encoder, device, cache)
+    return Classifier(backend, source, words, state, synthesize(backend.head, state))
+
+
+def _catalog(names: Any, backbone: Backbone | None, knowledge: Any, encoder: Any) -> Catalog:
+    limits.check_class_count(len(names), "The model")
+    tower = backbone.text_tower if backbone else None
+    usual = TEXT_ENCODER if backbone and backbone.modality == "text" else IMAGE_ENCODER
+    chosen = str(encoder or tower or usual)
+    entries = tuple(map(Entry, unique_names(names)))
+    return _described(
+        Catalog(entries, len(entries), chosen, shared_words=chosen == tower), knowledge
+    )
+
+
+def _described(catalog: Catalog, knowledge: Any) -> Catalog:
+    if knowledge is None:
+        return catalog
+    if isinstance(knowledge, np.ndarray) and knowledge.ndim == 2:
+        if len(knowledge) != len(catalog.names):
+            raise InputError(f"Got {len(knowledge):,} vectors for {len(catalog.names):,} classes.")
+        knowledge = dict(zip(catalog.names, knowledge, strict=True))
+    return describe_classes(catalog, read_knowledge(knowledge))
+
+
+def _redescribed(model: Classifier, knowledge: Any, encoder: Any) -> Classifier:
+    catalog = _described(model.catalog, knowledge)
+    if encoder is not None and str(encoder) != catalog.encoder:
+        backbone = model._backend.backbone
+        catalog = replace(
+            catalog,
+            entries=tuple(replace(entry, words=None) for entry in catalog.entries),
+            encoder=str(encoder),
+            shared_words=backbone is not None and backbone.text_tower == str(encoder),
+        )
+        model = replace(model, _words=replace(model._words, source=str(encoder)))
+    return (
+        model if catalog is model.catalog else model._with(replace(model._state, catalog=catalog))
+    )
+
+
+def _sharing(catalog: Catalog, shared_space: bool, width: int) -> Catalog:
+    if not shared_space:
+        return catalog
+    vector = catalog.entries[0].vector
+    if vector is not None and len(vector) != width:
+        raise InputError(
+            f"The knowledge vectors have length {len(vector):,} and the features {width:,}, "
+            "so they cannot share a space. Leave shared_space out."
+        )
+    return replace(
+        catalog, shared_vectors=True, shared_words=catalog.shared_words or vector is None
+    )
+
+
+def _distinct_classes(labels: list[str]) -> tuple[list[str], Array]:
+    """Return the sorted class names, and each label's row. The commonest spelling names a class."""
+    counts = Counter(labels)
+    index = ClassIndex(sorted(counts))
+    spelling = {label: max(index.same(label), key=counts.__getitem__) for label in counts}
+    if merged := [label for label, name in spelling.items() if label != name]:
+        notify(f"Took {listing(merged)} as other spellings of the same classes.")
+    names = sorted(set(spelling.values()))
+    if len(names) < 2:
+        raise InputError(f"Training needs two classes or more, and got {listing(names) or 'none'}.")
+    row_of = {name: row for row, name in enumerate(names)}
+    return names, np.array([row_of[spelling[label]] for label in labels])
+
+
+def _numbers(values: Any, what: str) -> Array:
+    """Copy an array or a tensor, keeping its floating type."""
+    try:
+        array = np.array(values.numpy(force=True) if hasattr(values, "detach") else values)
+        array = array if array.dtype.kind == "f" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} is not an array of numbers: {error}") from error
+    if not np.isfinite(array).all():
+        raise InputError(f"{what} holds NaN or infinity.")
+    return array

@@ -1,0 +1,354 @@
+"""The Classifier."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from classgraft import backends
+from classgraft.backends.base import Backend, Modality
+from classgraft.classifier import marking, teaching
+from classgraft.classifier.card import model_card
+from classgraft.classifier.fine_tuning import fine_tuned
+from classgraft.classifier.rows import synthesize
+from classgraft.classifier.scoring import Scorer
+from classgraft.classifier.sources import Source
+from classgraft.core import paper
+from classgraft.core.balance import TradeOff, shifted
+from classgraft.core.evidence import Grafts
+from classgraft.core.head import Array, Head
+from classgraft.errors import InputError, notify
+from classgraft.features import Embedded
+from classgraft.knowledge.catalog import Catalog
+from classgraft.knowledge.embedding import WordEmbedder
+from classgraft.knowledge.merging import add_classes
+from classgraft.names import listing
+from classgraft.outputs import replacing
+from classgraft.readers.classes import is_table, read_knowledge
+from classgraft.results.evaluation import Evaluation
+from classgraft.results.explanation import Explanation, decompose, needs_examples
+from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
+from classgraft.storage.folder import save_model
+from classgraft.storage.format import Snapshot
+from classgraft.storage.state import Lasso, Recipe, State
+
+StrPath: TypeAlias = str | PathLike[str]
+
+
+def check_method(method: str) -> None:
+    if method not in ("auto", "paper"):
+        raise InputError(f"There is no method {method!r}. Choose auto or paper.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classifier:
+    """A model with its added classes. Make one with `load`, `from_head` or `fit`.
+
+    It never changes: each method that would change it returns a new one that shares the backbone.
+    """
+
+    _backend: Backend
+    _source: Source
+    _words: WordEmbedder
+    _state: State
+    #: The added rows, before the dial.
+    _grafts: Grafts
+
+    @property
+    def classes(self) -> list[str]:
+        """Every class in row order. Added classes come last."""
+        return list(self.catalog.names)
+
+    @property
+    def added(self) -> list[str]:
+        return self.classes[self.catalog.n_known :]
+
+    @property
+    def weights(self) -> Array:
+        """The head's rows, (classes, features). Read-only."""
+        return self._head.weights
+
+    @property
+    def bias(self) -> Array:
+        """The head's biases, (classes,). Read-only."""
+        return self._head.bias
+
+    @property
+    def catalog(self) -> Catalog:
+        """What is known about each class."""
+        return self._state.catalog
+
+    @property
+    def shift(self) -> float:
+        """The setting of `balance`."""
+        return self._state.shift
+
+    @property
+    def modality(self) -> Modality | None:
+        """What the backbone reads. None where inputs are feature arrays."""
+        return self._backend.backbone.modality if self._backend.backbone else None
+
+    @property
+    def preprocessing(self) -> str | None:
+        return self._backend.backbone.preprocessing if self._backend.backbone else None
+
+    def add(
+        self,
+        knowledge: Any,
+        *,
+        method: str = "auto",
+        alpha: float | None = None,
+        positive: bool = False,
+    ) -> "Classifier":
+        """Make a row for each new class.
+
+        `knowledge` is a list of names, a mapping from name to a description or a vector, or the
+        path of a class table, whose rows may also describe existing classes. `method="paper"`
+        is the paper's Lasso with penalty `alpha`, held to non-negative weights if `positive`.
+        """
+        recipe = _recipe(method, alpha, positive)
+        catalog = add_classes(self.catalog, read_knowledge(knowledge), is_table=is_table(knowledge))
+        earlier = len(self._state.recipes)
+        recipes = self._state.recipes + (recipe,) * (len(catalog.added) - earlier)
+        model = self._with(replace(self._state, catalog=catalog, recipes=recipes))
+        weak = needs_examples(model._grafts.reliability, model._grafts.unrelated)[earlier:]
+        if weak.any():
+            names = [name for name, flag in zip(model.added[earlier:], weak, strict=True) if flag]
+            notify(f"Low reliability: {listing(names)}. Such a class needs examples; use refine.")
+        return model
+
+    def refine(
+        self,
+        inputs: Any = None,
+        labels: Any = None,
+        *,
+        negatives: Mapping[str, Any] | None = None,
+        unlabelled: Any = None,
+        teacher: "StrPath | teaching.Teacher | None" = None,
+        method: str = "auto",
+        lr: float | None = None,
+        seed: int = 0,
+        tune_backbone: bool = False,
+    ) -> "Classifier":
+        """Improve the added classes.
+
+        Examples are `inputs` with `labels`, a folder with a subfolder per class, or a table.
+        Those of known classes serve as counter-examples. `negatives` maps an added class to
+        inputs that are not of it. `teacher` names a model that helps to sort `unlabelled`.
+        `method="paper"` fine-tunes with RAdam, and takes `lr`, `seed` and `tune_backbone`.
+        """
+        check_method(method)
+        by_gradient = method == "paper" or tune_backbone
+        if inputs is None and (by_gradient or (not negatives and unlabelled is None)):
+            raise InputError("There is nothing to refine with. Pass examples or unlabelled inputs.")
+        if by_gradient and (negatives or unlabelled is not None):
+            raise InputError("Fine-tuning takes labelled examples only. Use the default method.")
+        if lr is not None and not by_gradient:
+            raise InputError("lr belongs to the paper method. Choose that method, or leave lr out.")
+        if teacher is not None and unlabelled is None:
+            raise InputError("A teacher sorts unlabelled inputs. Pass those too.")
+
+        state, source = self._state, self._source
+        if inputs is not None:
+            inputs, rows = self._examples(inputs, labels)
+            if by_gradient:
+                head = self._extended(self._grafts)
+                backend, state, source = fine_tuned(
+                    self._backend,
+                    state,
+                    source,
+                    head,
+                    inputs,
+                    rows,
+                    lr=lr,
+                    seed=seed,
+                    tune_backbone=tune_backbone,
+                )
+                return replace(self, _backend=backend, _source=source)._with(state)
+            state = marking.with_examples(
+                state, source, source.embed_all(inputs, steady=True), rows
+            )
+        if negatives:
+            state = marking.with_negatives(state, source, negatives)
+        if unlabelled is not None:
+            known = self._backend.head
+            state = teaching.with_pool(known, state, source, self._words, unlabelled, teacher)
+        return self._with(state)
+
+    def balance(
+        self,
+        inputs: Any = None,
+        labels: Any = None,
+        *,
+        max_known_loss: float | None = None,
+        shift: float | None = None,
+    ) -> "Classifier":
+        """Set how readily added classes win over known ones.
+
+        `balance(1.5)` adds 1.5 to every added logit, in place of any earlier shift; 0 is the
+        default. Given labelled inputs, it takes the shift with the best accuracy over all
+        classes or, with `max_known_loss`, the one that finds most while known classes lose at
+        most that many points.
+        """
+        if isinstance(inputs, Real) and shift is None:
+            inputs, shift = None, float(inputs)
+        if (inputs is None) == (shift is None) or (inputs is None and max_known_loss is not None):
+            raise InputError("Pass either a shift, or labelled inputs to choose one from.")
+        if not self._state.recipes:
+            raise InputError("The model has no added class to balance. Add one first.")
+        if shift is None:
+            shift = self._shift_for(inputs, labels, max_known_loss)
+        if not math.isfinite(shift):
+            raise InputError(f"The shift is {shift}. It must be a finite number.")
+        return replace(self, _state=replace(self._state, shift=float(shift)))
+
+    def remove(self, names: str | Iterable[str]) -> "Classifier":
+        """Drop added classes, with their examples."""
+        members = map(self.catalog.find_added, [names] if isinstance(names, str) else names)
+        return self._with(self._state.without({self.catalog.n_known + m for m in members}))
+
+    def forget(self, inputs: Any) -> "Classifier":
+        """Take examples and negatives back, as if they had never been given."""
+        return self._with(marking.without_inputs(self._state, self._source, inputs))
+
+    def embed(self, inputs: Any) -> Embedded:
+        """Return the backbone's features, which every method accepts in place of the inputs."""
+        return self._source.embed(inputs)
+
+    def scores(self, inputs: Any) -> Array:
+        """Return logits, (inputs, classes)."""
+        return self._scorer.logits(inputs)
+
+    def predict(self, inputs: Any, *, top: int = 1) -> list[Prediction]:
+        """Return the `top` likeliest classes of each input.
+
+        If some cannot be read, the rest are finished and come in the error's `predictions`.
+        """
+        predictions: list[Prediction] = []
+        try:
+            predictions.extend(self.predict_each(inputs, top=top))
+        except UnreadableInputsError as error:
+            error.predictions = predictions
+            raise
+        return predictions
+
+    def predict_each(self, inputs: Any, *, top: int = 1) -> Iterator[Prediction]:
+        """Like `predict`, but yield each answer as it is ready."""
+        return self._scorer.predictions(inputs, top)
+
+    def search(self, name: str, inputs: Any, *, top: int = 20) -> list[Match]:
+        """Return the inputs most likely to show a class, best first."""
+        return self._scorer.matches(self.catalog.index.find(name), inputs, top)
+
+    def evaluate(
+        self, inputs: Any, labels: Any = None, *, against: "Classifier | None" = None
+    ) -> Evaluation:
+        """Measure accuracy on labelled inputs and, given `against`, what changed since that model."""
+        inputs, rows = self._examples(inputs, labels)
+        if against is None:
+            return self._scorer.evaluation(inputs, rows)
+        if against._source.fingerprint == self._source.fingerprint:
+            inputs = self._source.embed_all(inputs)
+        evaluation = self._scorer.evaluation(inputs, rows)
+        answers = against._scorer.contest(inputs).winners(against.shift)
+        return replace(evaluation, against=evaluation.compare(against.catalog.names, answers))
+
+    def explain(self, name: str) -> Explanation:
+        """Show how an added class was made."""
+        member = self.catalog.find_added(name)
+        row = self.catalog.n_known + member
+        grafts, marks, entry = self._balanced, self._state.marks, self.catalog.entries[row]
+        wrong = marks.wrong[marks.labels == row]
+        return Explanation(
+            entry.name,
+            *decompose(
+                self.weights[row], grafts.mix[member], self._backend.head, self.catalog.names
+            ),
+            reliability=float(grafts.reliability[member]),
+            unrelated=bool(grafts.unrelated[member]),
+            method=self._state.methods[member],
+            examples=int(np.count_nonzero(~wrong)),
+            negatives=int(np.count_nonzero(wrong)),
+            description=entry.description,
+        )
+
+    def native(self) -> Any:
+        """Return the extended model as a new object of its own library."""
+        return self._backend.native(self._head, self.classes)
+
+    def save(self, folder: StrPath) -> None:
+        """Write a model folder, or an .onnx file for an ONNX model.
+
+        It replaces an earlier classgraft model there, and refuses any other folder in use.
+        """
+        path = Path(folder).expanduser()
+        card = model_card(self._backend, [self.explain(name) for name in self.added], path.name)
+        snapshot = Snapshot(self._backend.head, self._state, self._grafts)
+        save_model(path, self._backend, self._head, snapshot, card)
+
+    def export(self, path: StrPath) -> None:
+        """Write one ONNX file: a batch of preprocessed inputs in, logits out."""
+        with replacing(Path(path).expanduser()) as temporary:
+            backends.export_onnx(
+                self._backend, self._state.transform, self._head, self.classes, temporary
+            )
+
+    def __repr__(self) -> str:
+        added = f", added {listing(self.added)}" if self.added else ""
+        return f"<Classifier {self._backend.origin}: {self.catalog.n_known:,} known classes{added}>"
+
+    @cached_property
+    def _balanced(self) -> Grafts:
+        return shifted(self._backend.head, self._grafts, self.shift)
+
+    @cached_property
+    def _head(self) -> Head:
+        return self._extended(self._balanced)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self._source, self._state, self._head)
+
+    def _extended(self, grafts: Grafts) -> Head:
+        rounded = self._backend.representable
+        head = self._backend.head.extended(rounded(grafts.weights), rounded(grafts.bias))
+        head.weights.flags.writeable = head.bias.flags.writeable = False
+        return head
+
+    def _with(self, state: State) -> "Classifier":
+        """Return the classifier that `state` makes."""
+        if any(entry.vector is None for entry in state.catalog.added):
+            state = replace(state, catalog=self._words.filled(state.catalog))
+        return replace(self, _state=state, _grafts=synthesize(self._backend.head, state))
+
+    def _examples(self, inputs: Any, labels: Any) -> tuple[Any, Array]:
+        inputs, names = self._source.labelled(inputs, labels)
+        return inputs, marking.class_rows(self.catalog, names)
+
+    def _shift_for(self, inputs: Any, labels: Any, max_known_loss: float | None) -> float:
+        if max_known_loss is not None and not max_known_loss >= 0:
+            raise InputError(f"max_known_loss is {max_known_loss}. It must be 0 points or more.")
+        inputs, rows = self._examples(inputs, labels)
+        n_known = self.catalog.n_known
+        if not (rows < n_known).any():
+            raise InputError("Balancing needs inputs of known classes, to see what they lose.")
+        if max_known_loss is None and not (rows >= n_known).any():
+            raise InputError("Give inputs of added classes too, or set max_known_loss.")
+        return TradeOff.of(self._scorer.contest(inputs), rows, n_known).best_shift(max_known_loss)
+
+
+def _recipe(method: str, alpha: float | None, positive: bool) -> Recipe:
+    check_method(method)
+    if method == "auto":
+        if alpha is not None or positive:
+            raise InputError("alpha and positive belong to the paper method. Choose that method.")
+        return Recipe()
+    if alpha is not None and not 0 < alpha < math.inf:
+        raise InputError(f"alpha is {alpha}. It must be above 0; the paper used 1e-5.")
+    return Recipe(Lasso(paper.DEFAULT_ALPHA if alpha is None else float(alpha), positive))

@@ -1,0 +1,109 @@
+"""Runs a head over a stream of features, keeping only what each answer needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from classgraft.classifier.sources import Source
+from classgraft.core import metrics
+from classgraft.core.balance import Contest
+from classgraft.core.head import Array, Head
+from classgraft.errors import InputError, notify
+from classgraft.features import Embedded
+from classgraft.names import listing
+from classgraft.results.evaluation import Evaluation
+from classgraft.results.predictions import Guess, Match, Prediction, UnreadableInputsError
+from classgraft.storage.state import State
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """`head` holds every class, with the dial applied."""
+
+    source: Source
+    state: State
+    head: Head
+
+    def logits(self, inputs: Any) -> Array:
+        parts = [logits for _, logits in self._scored(inputs)]
+        return np.concatenate(parts) if parts else np.empty((0, len(self.head)), np.float32)
+
+    def predictions(self, inputs: Any, top: int) -> Iterator[Prediction]:
+        _check_top(top)
+        names = self.state.catalog.names
+        for chunk, logits in self._scored(inputs):
+            best = metrics.top_columns(logits, top)
+            chances = np.take_along_axis(self.head.probabilities(logits), best, axis=1)
+            for name, rows, odds in zip(chunk.names, best.tolist(), chances.tolist(), strict=True):
+                yield Prediction(name, tuple(map(Guess, (names[row] for row in rows), odds)))
+
+    def matches(self, row: int, inputs: Any, top: int) -> list[Match]:
+        _check_top(top)
+        best: list[Match] = []
+        try:
+            for chunk, logits in self._scored(inputs):
+                odds = metrics.log_odds(logits, row, self.head.multi_label)
+                for place in metrics.top_columns(odds, top).tolist():
+                    score = float(odds[place])
+                    chance = float(np.exp(-np.logaddexp(0, -score)))
+                    best.append(
+                        Match(chunk.names[place], int(chunk.positions[place]), chance, score)
+                    )
+                if len(best) > 2 * top:
+                    best = _strongest(best, top)
+        except UnreadableInputsError as error:
+            names = [name for name, _ in error.failures]
+            if not best:
+                raise
+            notify(f"Skipped inputs that cannot be read: {listing(names, most=50)}.")
+        return _strongest(best, top)
+
+    def contest(self, inputs: Any) -> Contest:
+        return _joined([self._contest(logits) for _, logits in self._scored(inputs)])
+
+    def evaluation(self, inputs: Any, labels: Array) -> Evaluation:
+        present = np.unique(labels)
+        names: list[str] = []
+        contests, odds = [], []
+        for chunk, logits in self._scored(inputs):
+            names += chunk.names
+            contests.append(self._contest(logits))
+            odds.append(metrics.every_log_odds(logits, self.head.multi_label).T[present])
+        aucs = {
+            row: metrics.auc(np.concatenate([part[place] for part in odds]), labels == row)
+            for place, row in enumerate(present.tolist())
+        }
+        catalog, shift = self.state.catalog, self.state.shift
+        return Evaluation(
+            catalog.names, catalog.n_known, names, labels, _joined(contests), shift, aucs
+        )
+
+    def _contest(self, logits: Array) -> Contest:
+        return Contest.of(logits, self.state.catalog.n_known, self.state.shift, self.head.has_bias)
+
+    def _scored(self, inputs: Any) -> Iterator[tuple[Embedded, Array]]:
+        """Yield all that can be read, then raise for whatever could not."""
+        failures = []
+        for chunk in self.source.stream(inputs):
+            failures += chunk.failures
+            if len(chunk):
+                yield chunk, self.head.logits(self.state.transform(chunk.features))
+        if failures:
+            raise UnreadableInputsError(failures)
+
+
+def _joined(contests: list[Contest]) -> Contest:
+    return Contest(
+        *(np.concatenate([getattr(c, f.name) for c in contests]) for f in fields(Contest))
+    )
+
+
+def _strongest(matches: list[Match], count: int) -> list[Match]:
+    return sorted(matches, key=lambda match: -match.log_odds)[:count]
+
+
+def _check_top(top: int) -> None:
+    if not isinstance(top, int | np.integer) or top < 1:
+        raise InputError(f"top is {top!r}. It must be a whole number, 1 or more.")

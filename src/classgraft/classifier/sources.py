@@ -1,0 +1,179 @@
+"""Whatever users pass as inputs or examples, as features."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from classgraft import progress
+from classgraft.backends.base import Backbone
+from classgraft.core.head import Array
+from classgraft.core.marks import KEY_BYTES
+from classgraft.errors import InputError
+from classgraft.features import Embedded, Extractor, read_embedded
+from classgraft.readers.examples import read_examples, read_labels
+from classgraft.readers.inputs import Item, read_features, read_inputs
+from classgraft.results.predictions import UnreadableInputsError
+
+#: Rows scored at once, which bounds the logits in memory.
+CHUNK = 2048
+#: Two runs of a backbone on one input agree to this share of the features' length.
+ROUNDING = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A backbone with the way to run it. `width` is the head's, once there is a head."""
+
+    backbone: Backbone | None
+    width: int | None
+    cache: bool = True
+    precision: str = "auto"
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        return Extractor(self.reader, cache=self.cache, precision=self.precision)
+
+    @property
+    def reader(self) -> Backbone:
+        if self.backbone is None:
+            raise InputError(
+                "This model has no backbone, so it reads feature arrays and not images or texts. "
+                "Pass an array of shape (inputs, features), or a .npy file."
+            )
+        return self.backbone
+
+    @property
+    def fingerprint(self) -> str:
+        return self.backbone.fingerprint if self.backbone else ""
+
+    @property
+    def tolerance(self) -> float:
+        return ROUNDING if self.backbone else 0
+
+    def stream(self, inputs: Any, *, steady: bool = False) -> Iterator[Embedded]:
+        """Yield features in order, a chunk at a time. Unreadable inputs are listed, not raised."""
+        for chunk in self._chunks(inputs, steady):
+            if len(chunk) and self.width not in (None, chunk.features.shape[1]):
+                raise InputError(
+                    f"The inputs have {chunk.features.shape[1]:,} features each, and the model "
+                    f"reads {self.width:,}. Pass features from the model's own backbone."
+                )
+            yield chunk
+
+    def embed(self, inputs: Any, *, steady: bool = False) -> Embedded:
+        return Embedded.join(self.stream(inputs, steady=steady))
+
+    def embed_all(self, inputs: Any, *, steady: bool = False) -> Embedded:
+        """Like `embed`, but refuse if any input cannot be read."""
+        embedded = self.embed(inputs, steady=steady)
+        if embedded.failures:
+            raise UnreadableInputsError(embedded.failures)
+        if not len(embedded):
+            raise InputError("There are no inputs. Pass at least one.")
+        return embedded
+
+    def labelled(self, inputs: Any, labels: Any) -> tuple[Any, list[str]]:
+        """Pair inputs with their labels, without running the backbone yet."""
+        if isinstance(inputs, Mapping) and labels is None:
+            groups = {name: self.embed_all(group, steady=True) for name, group in inputs.items()}
+            labels = [name for name, group in groups.items() for _ in range(len(group))]
+            inputs = Embedded.join(groups.values())
+        if not are_features(inputs):
+            return read_examples(inputs, labels, self.reader.modality)
+        embedded = self.embed_all(inputs)
+        if labels is None:
+            labels = embedded.labels
+        if labels is None:
+            raise InputError("These features carry no classes. Pass labels, a name per row.")
+        return embedded, read_labels(labels, len(embedded))
+
+    def items(self, inputs: Any, purpose: str) -> list[Item]:
+        """The images or texts themselves, for a `purpose` that their features cannot serve."""
+        if are_features(inputs):
+            raise InputError(f"{purpose} needs the images or texts, not their features.")
+        return read_inputs(inputs, self.reader.modality)
+
+    def _chunks(self, inputs: Any, steady: bool) -> Iterator[Embedded]:
+        if isinstance(inputs, Embedded):
+            if inputs.fingerprint not in ("", self.fingerprint):
+                raise InputError("These features come from another backbone. Embed them again.")
+            yield from _slices(inputs)
+        elif files := _feature_files(inputs):
+            yield from self._from_files(files)
+        elif are_features(inputs):
+            yield from _slices(_from_array(read_features(inputs)))
+        else:
+            items = self.items(inputs, "This")
+            with progress.task(f"Reading {self.reader.modality}s", len(items)) as advance:
+                yield from self.extractor.stream(items, progress=advance, steady=steady)
+
+    def _from_files(self, files: Sequence[Path]) -> Iterator[Embedded]:
+        done = 0
+        for path in files:
+            if path.suffix.lower() == ".npy":
+                chunks = _slices(_from_array(read_features(path)))
+            else:
+                chunks = read_embedded(path, self.reader.fingerprint)
+            start = done
+            for chunk in chunks:
+                done += len(chunk) + len(chunk.failures)
+                yield replace(chunk, positions=chunk.positions + start)
+
+
+def are_features(inputs: Any) -> bool:
+    """Whether inputs are numbers already, rather than images or texts."""
+    if isinstance(inputs, Embedded) or _feature_files(inputs):
+        return True
+    if isinstance(inputs, list | tuple):
+        return bool(inputs) and (isinstance(inputs[0], int | float) or are_features(inputs[0]))
+    if hasattr(inputs, "detach") or hasattr(inputs, "toarray"):
+        return True
+    return hasattr(inputs, "shape") and np.asarray(inputs).dtype.kind in "biuf"
+
+
+def key_bytes(embedded: Embedded) -> Array:
+    """Each input's digest, (inputs, KEY_BYTES). A bare feature row is its own content."""
+    # Adding zero turns -0.0 into 0.0.
+    rows = (row.astype(np.float32) + 0 for row in embedded.features)
+    digests = (
+        bytes.fromhex(key) if key else hashlib.sha256(row.tobytes()).digest()
+        for key, row in zip(embedded.keys, rows, strict=True)
+    )
+    joined = b"".join(digest[:KEY_BYTES] for digest in digests)
+    return np.frombuffer(joined, np.uint8).reshape(-1, KEY_BYTES)
+
+
+def _feature_files(inputs: Any) -> list[Path]:
+    paths = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if all(
+        isinstance(path, str | PathLike) and str(path).lower().endswith((".parquet", ".npy"))
+        for path in paths
+    ):
+        return [Path(path) for path in paths]
+    return []
+
+
+def _from_array(features: Array) -> Embedded:
+    count = len(features)
+    names = list(map(str, range(count)))
+    return Embedded(features, names, [""] * count, [], np.arange(count), "")
+
+
+def _slices(whole: Embedded) -> Iterator[Embedded]:
+    for start in range(0, max(len(whole), 1), CHUNK):
+        rows = slice(start, start + CHUNK)
+        yield Embedded(
+            whole.features[rows],
+            whole.names[rows],
+            whole.keys[rows],
+            whole.failures if start == 0 else [],
+            whole.positions[rows],
+            whole.fingerprint,
+            whole.labels[rows] if whole.labels else None,
+        )

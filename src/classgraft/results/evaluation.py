@@ -1,0 +1,224 @@
+"""How well a classifier does on labelled inputs, alone and beside an older one."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from classgraft.core.balance import Contest, TradeOff
+from classgraft.core.head import Array
+from classgraft.core.metrics import class_accuracies, class_mean
+
+#: Each figure's name, with what it measures.
+FIGURES = {
+    "new_only": "added classes, competing only with each other",
+    "new": "added classes, competing with all",
+    "known": "known classes, competing with all",
+    "harmonic": "harmonic mean of new and known",
+    "all": "every class",
+    "known_before": "known classes, without the added ones",
+    "known_loss": "points that known classes lose to added ones",
+    "all_before": "every class, without the added ones",
+    "per_input": "every input counted once, not averaged over classes",
+}
+
+
+class ClassResult(NamedTuple):
+    """Percentages, but for `auc`. `alone` is the accuracy among known or added classes only."""
+
+    name: str
+    added: bool
+    inputs: int
+    accuracy: float
+    alone: float
+    auc: float | None
+
+
+class Confusion(NamedTuple):
+    """Inputs of `actual` that were called `predicted`, by their places in `Evaluation.inputs`."""
+
+    actual: str
+    predicted: str
+    rows: list[int]
+
+
+class Change(NamedTuple):
+    input: str
+    label: str
+    before: str
+    after: str
+
+
+class ClassLoss(NamedTuple):
+    name: str
+    before: float
+    after: float
+    loss: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`drop` is the points lost, averaged over the older model's classes that have inputs."""
+
+    drop: float
+    losses: list[ClassLoss]
+    changes: list[Change]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "drop": self.drop,
+            "losses": [loss._asdict() for loss in self.losses],
+            "changes": [change._asdict() for change in self.changes],
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """Accuracy averaged over classes, in percent. A figure without inputs to rest on is None.
+
+    `labels` (inputs,) and `aucs` number classes by row. `shift` is the dial's setting.
+    """
+
+    classes: tuple[str, ...]
+    n_known: int
+    inputs: list[str]
+    labels: Array
+    contest: Contest
+    shift: float
+    aucs: dict[int, float]
+    against: Comparison | None = None
+
+    @cached_property
+    def answers(self) -> Array:
+        """The row of each input's predicted class."""
+        return self.contest.winners(self.shift)
+
+    @property
+    def new_only(self) -> float | None:
+        return class_mean(self._alone[self.n_known :])
+
+    @property
+    def new(self) -> float | None:
+        return class_mean(self._accuracies[self.n_known :])
+
+    @property
+    def known(self) -> float | None:
+        return class_mean(self._accuracies[: self.n_known])
+
+    @property
+    def harmonic(self) -> float | None:
+        new, known = self.new, self.known
+        if new is None or known is None:
+            return None
+        return 2 * new * known / (new + known) if new + known else 0.0
+
+    @property
+    def all(self) -> float | None:
+        return class_mean(self._accuracies)
+
+    @property
+    def known_before(self) -> float | None:
+        return class_mean(self._alone[: self.n_known])
+
+    @property
+    def known_loss(self) -> float | None:
+        return class_mean((self._alone - self._accuracies)[: self.n_known])
+
+    @property
+    def all_before(self) -> float | None:
+        return class_mean(self._accuracies_of(self.contest.best_known))
+
+    @property
+    def per_input(self) -> float:
+        return 100 * float(np.mean(self.answers == self.labels))
+
+    @cached_property
+    def per_class(self) -> dict[str, ClassResult]:
+        """Every class that has inputs, in row order."""
+        counts = np.bincount(self.labels)
+        return {
+            self.classes[row]: ClassResult(
+                self.classes[row],
+                row >= self.n_known,
+                int(counts[row]),
+                float(self._accuracies[row]),
+                float(self._alone[row]),
+                None if np.isnan(self.aucs[row]) else self.aucs[row],
+            )
+            for row in np.flatnonzero(counts).tolist()
+        }
+
+    @cached_property
+    def confusions(self) -> list[Confusion]:
+        """Every kind of mistake, the commonest first."""
+        rows_of: dict[tuple[int, int], list[int]] = {}
+        for row in np.flatnonzero(self.answers != self.labels).tolist():
+            rows_of.setdefault((self.labels[row], self.answers[row]), []).append(row)
+        found = [Confusion(self.classes[a], self.classes[p], r) for (a, p), r in rows_of.items()]
+        return sorted(found, key=lambda confusion: -len(confusion.rows))
+
+    @cached_property
+    def trade_off(self) -> TradeOff:
+        """`known`, `new` and `all` at every setting of the dial."""
+        return TradeOff.of(self.contest, self.labels, self.n_known)
+
+    def compare(self, older_classes: tuple[str, ...], older_answers: Array) -> Comparison:
+        """Set this beside an older model's answers to the same inputs. Classes match by name."""
+        labels = [self.classes[row] for row in self.labels]
+        before = [older_classes[row] for row in older_answers]
+        after = [self.classes[row] for row in self.answers]
+        right = Counter(label for label, old in zip(labels, before, strict=True) if label == old)
+        older = set(older_classes)
+        losses = []
+        for name, result in self.per_class.items():
+            if name in older:
+                was = 100 * right[name] / result.inputs
+                losses.append(ClassLoss(name, was, result.accuracy, was - result.accuracy))
+        changes = map(Change, self.inputs, labels, before, after)
+        return Comparison(
+            float(np.mean([loss.loss for loss in losses])) if losses else 0.0,
+            sorted(losses, key=lambda loss: -loss.loss),
+            [change for change in changes if change.before != change.after],
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **{figure: self[figure] for figure in FIGURES},
+            "inputs": len(self.inputs),
+            "per_class": {name: result._asdict() for name, result in self.per_class.items()},
+            "confusions": [
+                {"actual": actual, "predicted": predicted, "count": len(rows)}
+                for actual, predicted, rows in self.confusions
+            ],
+            **({"against": self.against.to_dict()} if self.against else {}),
+        }
+
+    def __getitem__(self, figure: str) -> Any:
+        if figure not in FIGURES and figure != "per_class":
+            raise KeyError(figure)
+        return getattr(self, figure)
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={self[name]:.1f}" for name in FIGURES if self[name] is not None]
+        return f"Evaluation({', '.join(shown)})"
+
+    def _repr_html_(self) -> str:
+        from classgraft import report
+
+        return report.evaluation_fragment(self)
+
+    def _accuracies_of(self, answers: Array) -> Array:
+        return class_accuracies(answers, self.labels, len(self.classes))
+
+    @cached_property
+    def _accuracies(self) -> Array:
+        return self._accuracies_of(self.answers)
+
+    @cached_property
+    def _alone(self) -> Array:
+        is_known = self.labels < self.n_known
+        return self._accuracies_of(
+            np.where(is_known, self.contest.best_known, self.contest.best_new)
+        )

@@ -1,0 +1,134 @@
+"""How an added row was made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from classgraft.core.head import Array, Head
+
+LEADING_TERMS = 6
+LOW_RELIABILITY = 0.3
+
+
+class Term(NamedTuple):
+    name: str
+    weight: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """An added class as a mix of known ones.
+
+    The row is exactly the sum of `terms` times their known rows, plus `remainder` (features,).
+    Any scale and offset are folded into the terms. `other_share` is the remainder's share of
+    the row, which comes from examples, unlabelled inputs or a text tower. `leading_share` is
+    that of the `leading` terms.
+    """
+
+    name: str
+    terms: list[Term]
+    remainder: Array
+    leading_share: float
+    other_share: float
+    reliability: float
+    unrelated: bool
+    method: str
+    examples: int
+    negatives: int
+    description: str | None
+
+    @property
+    def leading(self) -> list[Term]:
+        return self.terms[:LEADING_TERMS]
+
+    @property
+    def formula(self) -> str:
+        parts = [f"{'-' if w < 0 else '+'} {abs(w):.2f} {short(name)}" for name, w in self.leading]
+        if len(self.terms) > LEADING_TERMS:
+            parts.append("+ ...")
+        return f"{self.name} = {' '.join(parts).removeprefix('+ ') or '0'}"
+
+    @property
+    def shares(self) -> str:
+        """Where the row comes from, in a sentence."""
+        rest = len(self.terms) - len(self.leading)
+        parts = [f"These terms carry {self.leading_share:.0%} of the row"]
+        if rest:
+            parts.append(f"{rest:,} smaller ones {1 - self.leading_share - self.other_share:.0%}")
+        if self.other_share >= 0.005:
+            source = "examples" if self.examples else "evidence beyond the known rows"
+            parts.append(f"{source} {self.other_share:.0%}")
+        return ", ".join(parts) + "."
+
+    @property
+    def advice(self) -> str | None:
+        """What to do about a class that is unlikely to work as it is."""
+        if self.examples:
+            return "It needs more examples." if self.reliability < LOW_RELIABILITY else None
+        if self.unrelated:
+            return "No known class resembles it, so it needs examples. Refine it with a few."
+        if self.reliability < LOW_RELIABILITY:
+            return "It needs examples to work. Refine it with a few."
+        return None
+
+    @property
+    def verdict(self) -> str:
+        return f"Reliability: {self.reliability:.2f}. {self.advice or ''}".rstrip()
+
+    def to_dict(self, *, leading_only: bool = False) -> dict[str, Any]:
+        terms = self.leading if leading_only else self.terms
+        return {
+            "class": self.name,
+            "formula": self.formula,
+            "method": self.method,
+            "reliability": self.reliability,
+            "advice": self.advice,
+            "examples": self.examples,
+            "negatives": self.negatives,
+            "leading_share": self.leading_share,
+            "other_share": self.other_share,
+            "terms": [{"class": name, "weight": weight} for name, weight in terms],
+        }
+
+    def __repr__(self) -> str:
+        return f"{self.formula}\n{self.shares} {self.verdict}"
+
+    def _repr_html_(self) -> str:
+        from classgraft import report
+
+        return report.explanation_fragment(self)
+
+
+def needs_examples(reliability: Array, unrelated: Array) -> Array:
+    return unrelated | (reliability < LOW_RELIABILITY)
+
+
+def short(name: str) -> str:
+    """`stupa` for `stupa, tope`."""
+    return name.split(", ")[0]
+
+
+def decompose(
+    row: Array, mix: Array, known: Head, known_names: Sequence[str]
+) -> tuple[list[Term], Array, float, float]:
+    """Return the terms, the remainder, the leading terms' share and the remainder's share."""
+    known_rows, mean_row = known.weights, known.mean_row
+    used = np.flatnonzero(mix)
+    used = used[np.argsort(-np.abs(mix[used]), kind="stable")]
+    terms = [
+        Term(known_names[i], w) for i, w in zip(used.tolist(), mix[used].tolist(), strict=True)
+    ]
+    precise = np.result_type(known_rows, np.float32)
+    mixed = mix.astype(precise) @ known_rows
+    remainder = row - mixed
+
+    # What all rows have in common moves no answer, so shares are taken about the mean row.
+    lead = used[:LEADING_TERMS]
+    whole = mixed - mix.sum() * mean_row
+    leading = mix[lead] @ (known_rows[lead] - mean_row)
+    known_part, other_part = float(whole @ whole), float(remainder @ remainder)
+    other_share = other_part / (known_part + other_part) if other_part else 0.0
+    carried = float(np.clip(leading @ whole / known_part, 0, 1)) if known_part else 1.0
+    return terms, remainder, carried * (1 - other_share), other_share
