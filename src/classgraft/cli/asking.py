@@ -1,0 +1,185 @@
+"""Commands that ask a model about itself or about inputs."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from classgraft.cli import options, printing
+from classgraft.errors import InputError
+
+if TYPE_CHECKING:
+    from classgraft import Explanation, Prediction
+
+BAR_WIDTH = 24
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", type=Path, metavar="TABLE", help="Write a class table.")
+@options.opening
+def classes(model: str, output: Path | None) -> None:
+    """List a model's classes, or write them as a class table to fill in.
+
+    \b
+    Examples:
+      classgraft classes my-model
+      classgraft classes my-model -o classes.csv
+    """
+    from classgraft.outputs import write_table
+
+    catalog = options.load(model).catalog
+    header = ["name", "description", "role"]
+    rows: list[list[object]] = [
+        [entry.name, entry.description, "known" if row < catalog.n_known else "added"]
+        for row, entry in enumerate(catalog.entries)
+    ]
+    if output:
+        columns = catalog.columns or ()
+        if not columns or any(entry.vector is None for entry in catalog.entries):
+            write_table(output, header, rows)
+        else:
+            vectors = (
+                entry.vector.tolist() for entry in catalog.entries if entry.vector is not None
+            )
+            write_table(output, [*header, *columns], map(list.__add__, rows, vectors))
+        printing.say(f"Wrote {len(rows):,} classes to {output}.")
+    if printing.wants_json():
+        printing.print_json([dict(zip(header, row, strict=True)) for row in rows])
+    elif not output:
+        lines = ([row, role, name, text or ""] for row, (name, text, role) in enumerate(rows))
+        printing.table(["row", "role", "name", "description"], lines)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("names", metavar="[CLASS]...", nargs=-1)
+@options.html
+@click.option("--images", type=Path, metavar="FOLDER", help="Pictures for the report.")
+@options.running
+def explain(model: str, names: tuple[str, ...], html: Path | None, images: Path | None) -> None:
+    """Show how added classes were made.
+
+    \b
+    Examples:
+      classgraft explain my-model pagoda
+      classgraft explain my-model --html report.html --images photos/
+    """
+    if images and not html:
+        raise InputError("--images puts pictures in the report. Pass --html FILE too.")
+    classifier = options.load(model)
+    explanations = [classifier.explain(name) for name in names or classifier.added]
+    if not explanations:
+        raise InputError(f"{model} has no added class to explain. Make one with classgraft add.")
+    if html:
+        from classgraft.reporting import write_explanations
+
+        write_explanations(html, classifier, explanations, images)
+    if printing.wants_json():
+        printing.print_json([explanation.to_dict() for explanation in explanations])
+    for explanation in explanations:
+        _print_explanation(explanation)
+    if html:
+        printing.say(f"Wrote {html}.")
+
+
+def _print_explanation(explanation: "Explanation") -> None:
+    printing.say(f"{explanation.formula}\n", bold=True)
+    largest = max((abs(weight) for _, weight in explanation.leading), default=1)
+    printing.table(
+        ["weight", "", "known class"],
+        (
+            [f"{w:+.2f}", ("#" if w > 0 else "-") * round(BAR_WIDTH * abs(w) / largest), name]
+            for name, w in explanation.leading
+        ),
+    )
+    printing.say(f"\n{explanation.shares}")
+    printing.say(f"Method: {explanation.method}. Examples: {explanation.examples:,}.")
+    printing.say(f"{explanation.verdict}\n")
+
+
+@click.command()
+@click.argument("model")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("--top", type=click.IntRange(1), default=1, metavar="K", help="Classes per input.")
+@click.option("-o", "--output", type=Path, metavar="FILE.csv", help="Write a table.")
+@options.opening
+def predict(model: str, inputs: tuple[str, ...], top: int, output: Path | None) -> None:
+    """Classify images or texts.
+
+    An INPUT is a file, a folder, a text, a table of paths or texts, features from embed, or -
+    for standard input. If one cannot be read, the rest are finished and the exit status is 1.
+
+    \b
+    Examples:
+      classgraft predict my-model photo.jpg --top 3
+      classgraft predict my-model photos/ -o answers.csv
+      classgraft predict intents "my card has not arrived"
+    """
+    from classgraft import UnreadableInputsError
+    from classgraft.outputs import check_table_suffix
+
+    if output:
+        check_table_suffix(output)
+        if any(output.resolve() == Path(name).absolute() for name in inputs):
+            raise InputError(f"{output} is also an input. Write the answers to another file.")
+    failures: list[tuple[str, str]] = []
+
+    def readable() -> Iterator["Prediction"]:
+        try:
+            yield from options.load(model).predict_each(list(inputs), top=top)
+        except UnreadableInputsError as error:
+            failures.extend(error.failures)
+
+    _emit(readable(), output)
+    for _, message in failures:
+        printing.note(f"Error: {message}")
+    if failures:
+        raise SystemExit(1)
+
+
+def _emit(predictions: Iterable["Prediction"], output: Path | None) -> None:
+    from classgraft.outputs import write_table
+
+    as_json = printing.wants_json()
+
+    def rows() -> Iterator[tuple[str, int, str, float]]:
+        for prediction in predictions:
+            if as_json:
+                printing.print_json(prediction.to_dict())
+            for rank, (name, probability) in enumerate(prediction, 1):
+                yield prediction.input, rank, name, probability
+
+    if output:
+        lines = ((source, name, round(chance, 6), rank) for source, rank, name, chance in rows())
+        write_table(output, ["input", "class", "probability", "rank"], lines)
+        printing.say(f"Wrote {output}.")
+    elif as_json:
+        for _ in rows():
+            pass
+    elif shown := [[s if rank == 1 else "", name, f"{p:.3f}"] for s, rank, name, p in rows()]:
+        printing.table(["input", "class", "probability"], shown, numbers=1)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("name", metavar="CLASS")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("--top", type=click.IntRange(1), default=20, metavar="K", help="Matches to show.")
+@options.opening
+def search(model: str, name: str, inputs: tuple[str, ...], top: int) -> None:
+    """Find the inputs most likely to show a class.
+
+    \b
+    Example:
+      classgraft search my-model pagoda photos/ --top 10
+    """
+    matches = options.load(model).search(name, list(inputs), top=top)
+    if printing.wants_json():
+        for match in matches:
+            printing.print_json(match._asdict())
+    rows = (
+        [match.input, f"{match.probability:.3f}", f"{match.log_odds:+.2f}"] for match in matches
+    )
+    printing.table(["input", "probability", "log odds"], rows, numbers=2)

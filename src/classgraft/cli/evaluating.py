@@ -1,0 +1,124 @@
+"""The evaluate command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from classgraft.cli import options, printing
+from classgraft.errors import InputError
+
+if TYPE_CHECKING:
+    from classgraft.results.evaluation import Comparison, Evaluation
+
+MOST_KNOWN = 15
+MOST_CONFUSIONS = 10
+
+
+@click.command()
+@click.argument("model")
+@click.argument("examples", nargs=-1, required=True)
+@click.option("--against", metavar="OLD", help="An older model to compare with.")
+@click.option(
+    "--max-drop",
+    type=click.FloatRange(0),
+    metavar="POINTS",
+    help="Exit with status 1 if OLD's classes lose more than this on average.",
+)
+@options.html
+@options.opening
+def evaluate(
+    model: str,
+    examples: tuple[str, ...],
+    against: str | None,
+    max_drop: float | None,
+    html: Path | None,
+) -> None:
+    """Measure accuracy on labelled inputs, and what the known classes lost.
+
+    \b
+    Examples:
+      classgraft evaluate my-model test/ --html report.html
+      classgraft evaluate my-model test/ --against timm/resnet50.a1_in1k --max-drop 1
+    """
+    if max_drop is not None and not against:
+        raise InputError("--max-drop needs a model to compare with. Pass --against OLD.")
+    classifier = options.load(model)
+    older = options.load(against) if against else None
+    evaluation = classifier.evaluate(list(examples), against=older)
+    if html:
+        from classgraft.reporting import write_evaluation
+
+        write_evaluation(html, classifier, evaluation, list(examples))
+    if printing.wants_json():
+        printing.print_json(evaluation.to_dict())
+    else:
+        _print_evaluation(evaluation)
+    if html:
+        printing.say(f"\nWrote {html}.")
+    if comparison := evaluation.against:
+        _print_comparison(comparison)
+        if max_drop is not None and not comparison.losses:
+            raise InputError(f"No example is of a class of {against}, so no drop can be measured.")
+        if max_drop is not None and comparison.drop > max_drop + 1e-9:
+            raise click.ClickException(
+                f"The older classes lose {comparison.drop:.2f} points, and --max-drop is {max_drop:g}."
+            )
+
+
+def _print_evaluation(evaluation: "Evaluation") -> None:
+    from classgraft.results.evaluation import FIGURES
+
+    printing.say(
+        f"{len(evaluation.inputs):,} inputs. Accuracy in percent, averaged over classes.\n"
+    )
+    figures = [
+        [name, meaning, f"{evaluation[name]:.1f}"]
+        for name, meaning in FIGURES.items()
+        if evaluation[name] is not None
+    ]
+    printing.table(["figure", "measures", "value"], figures, numbers=1)
+
+    results = sorted(evaluation.per_class.values(), key=lambda result: -result.accuracy)
+    known = sorted(
+        (r for r in results if not r.added), key=lambda r: (r.accuracy - r.alone, r.accuracy)
+    )
+    for heading, alone, group in (
+        ("added class", "among added", [result for result in results if result.added]),
+        ("known class", "before", known[:MOST_KNOWN]),
+    ):
+        rows = [
+            [
+                r.name,
+                r.inputs,
+                f"{r.accuracy:.1f}",
+                f"{r.alone:.1f}",
+                "" if r.auc is None else f"{r.auc:.3f}",
+            ]
+            for r in group
+        ]
+        if rows:
+            printing.say()
+            printing.table([heading, "inputs", "accuracy", alone, "AUC"], rows, numbers=4)
+    if len(known) > MOST_KNOWN:
+        printing.say(f"... and {len(known) - MOST_KNOWN:,} that lose no more. --json lists them.")
+
+    if worst := evaluation.confusions[:MOST_CONFUSIONS]:
+        printing.say()
+        printing.table(
+            ["class", "taken for", "inputs"], ([a, p, len(r)] for a, p, r in worst), numbers=1
+        )
+
+
+def _print_comparison(comparison: "Comparison") -> None:
+    printing.say(
+        f"\nAgainst the older model: {len(comparison.changes):,} answers changed, and its classes "
+        f"lose {comparison.drop:.2f} points on average."
+    )
+    if comparison.changes:
+        printing.say()
+        printing.table(["input", "class", "was", "is"], comparison.changes)
+    if losses := [loss for loss in comparison.losses if loss.loss]:
+        rows = ([name, *(f"{value:.1f}" for value in values)] for name, *values in losses)
+        printing.say()
+        printing.table(["class", "before", "after", "loss"], rows, numbers=3)

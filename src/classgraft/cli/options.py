@@ -1,0 +1,99 @@
+"""Options that several commands share. A command reads them through the functions here."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+if TYPE_CHECKING:
+    from classgraft import Classifier
+
+Command: TypeAlias = Callable[..., Any]
+Decorator: TypeAlias = Callable[[Command], Command]
+
+
+def _shared(*names: str, **settings: Any) -> Decorator:
+    """An option whose value goes to `setting`, and not to the command's arguments."""
+
+    def keep(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
+        if value is not None and value is not False:
+            ctx.meta[f"classgraft.{parameter.name}"] = value
+
+    return click.option(*names, expose_value=False, callback=keep, **settings)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def setting(name: str, default: Any = None) -> Any:
+    return click.get_current_context().meta.get(f"classgraft.{name}", default)
+
+
+as_json = _shared("--json", is_flag=True, help="Print JSON alone.")
+no_cache = _shared("--no-cache", is_flag=True, help="Neither read nor write the cache.")
+#: For every command that may run a backbone or an encoder. Read them with `running_settings`.
+running = together(
+    _shared(
+        "--encoder", metavar="MODEL", help="The CLIP, SigLIP or sentence model for class text."
+    ),
+    _shared("--device", metavar="NAME", help="cpu, cuda or mps. The default is the best at hand."),
+    _shared("--precision", metavar="NAME", help="auto, the default, or exact for plain float32."),
+    no_cache,
+    as_json,
+)
+#: For every command that takes a MODEL. Open it with `load`.
+opening = together(
+    _shared("--names", metavar="FILE", help="Class names in row order, for a model that has none."),
+    _shared("--arch", metavar="NAME", help="The timm architecture of a bare checkpoint."),
+    _shared("--image-size", "--size", type=click.IntRange(1), help="Its input size in pixels."),
+    _shared(
+        "--crop", type=float, help="The share of the resized image that its centre crop keeps."
+    ),
+    running,
+)
+output = click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=Path,
+    metavar="OUT",
+    help="The folder to write, or an .onnx file for an ONNX model.",
+)
+method = click.option(
+    "--method",
+    type=click.Choice(["auto", "paper"]),
+    default="auto",
+    help="auto, the default, or the paper's method as published.",
+)
+html = click.option("--html", type=Path, metavar="FILE", help="Also write a self-contained report.")
+
+
+def running_settings() -> dict[str, Any]:
+    return {
+        "encoder": setting("encoder"),
+        "device": setting("device"),
+        "precision": setting("precision", "auto"),
+        "cache": not setting("no_cache"),
+    }
+
+
+def load(source: str, **overrides: Any) -> "Classifier":
+    import classgraft
+
+    names = setting("names")
+    settings = {name: setting(name) for name in ("arch", "image_size", "crop")}
+    settings |= {"classes": Path(names) if names else None, **running_settings()}
+    return classgraft.load(source, **settings | overrides)
+
+
+def pairs(values: tuple[str, ...]) -> list[tuple[str, str | None]]:
+    """Split each NAME[=VALUE]. A name may itself begin with an equals sign."""
+    split = [(value[:1], *value[1:].partition("=")) for value in values]
+    return [((first + rest).strip(), tail.strip() or None) for first, rest, _, tail in split]
