@@ -48,7 +48,8 @@ def tune_backbone(
     module = copy.deepcopy(original).to(device).requires_grad_(True)
 
     def features_of(batch: Array) -> "torch.Tensor":
-        arrays = backbone.prepare([open_image(items[index]) for index in batch])
+        chosen = (items[index] for index in batch)
+        arrays = backbone.prepare([open_image(item.value, name=item.name) for item in chosen])
         tensors = (torch.tensor(array, device=device) for array in arrays.values())
         return _transformed(module(*tensors), transform)
 
@@ -67,7 +68,7 @@ def tune_backbone(
         return trainer.step(values, labels[batch])
 
     with torch.enable_grad():
-        descend(step, len(items), seed)
+        descend(step, labels, seed)
     return module.to(home), trainer.trained_head()
 
 

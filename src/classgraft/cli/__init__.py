@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from classgraft import progress
-from classgraft.cli import asking, changing, evaluating, options, printing
+from classgraft.cli import asking, changing, evaluating, options, printing, protocol
 from classgraft.errors import ClassgraftError, ClassgraftWarning
 
 
@@ -43,6 +43,7 @@ class Commands(click.Group):
         asking.classes,
         changing.train,
         changing.export,
+        protocol.protocol,
     ],
 )
 @click.version_option(package_name="classgraft")

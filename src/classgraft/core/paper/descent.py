@@ -1,7 +1,9 @@
 """RAdam, and the loop that runs an optimiser until its loss reaches a plateau."""
 
 import math
+from collections import deque
 from collections.abc import Callable
+from statistics import fmean
 
 import numpy as np
 
@@ -14,20 +16,29 @@ MIN_GAIN = 0.01
 #: A plateau lasts at least this long. RAdam starts slowly, and an epoch may be a single step.
 PATIENCE_EPOCHS, PATIENCE_STEPS = 3, 50
 MAX_EPOCHS = 1000
+#: Nothing opposes examples of a single class, whose row would grow until it won every input.
+#: So they stop at even odds, judged on the last few batches.
+EVEN_ODDS, RECENT_BATCHES = math.log(2), 3
 
 
-def descend(step: Callable[[Array], float], n_examples: int, seed: int) -> None:
+def descend(step: Callable[[Array], float], labels: Array, seed: int) -> None:
     """Call `step` on seeded batches of example numbers, until the loss it returns levels off."""
     random = np.random.default_rng(seed)
-    starts = range(0, n_examples, BATCH)
+    starts = range(0, len(labels), BATCH)
     patience = max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / len(starts)))
+    unopposed = labels.min() == labels.max()
+    recent: deque[float] = deque(maxlen=min(RECENT_BATCHES, len(starts)))
     best, best_epoch = math.inf, 0
     for epoch in range(MAX_EPOCHS):
-        order = random.permutation(n_examples)
-        batches = (order[start : start + BATCH] for start in starts)
-        loss = sum(step(batch) * len(batch) for batch in batches) / n_examples
-        if not math.isfinite(loss):
-            raise InputError("Fine-tuning diverged. Pass a smaller learning rate, or none.")
+        order, loss = random.permutation(len(labels)), 0.0
+        for start in starts:
+            batch = order[start : start + BATCH]
+            recent.append(step(batch))
+            if not math.isfinite(recent[-1]):
+                raise InputError("Fine-tuning diverged. Pass a smaller learning rate, or none.")
+            if unopposed and len(recent) == recent.maxlen and fmean(recent) < EVEN_ODDS:
+                return
+            loss += recent[-1] * len(batch) / len(labels)
         if loss < best - MIN_GAIN:
             best, best_epoch = loss, epoch
         if loss < MIN_GAIN or epoch - best_epoch >= patience:

@@ -10,8 +10,9 @@ from classgraft.core.paper.softmax import cross_entropy
 from classgraft.errors import InputError
 
 PAPER_RATE = 1e-5
-#: By default, the most that one step can move a typical example's logit.
-LOGIT_STEP = 0.1
+#: By default, the most that one step moves a typical example's logit. Chosen on held-out known
+#: classes, where accuracy is level from 0.3 to 3.
+LOGIT_STEP = 1.0
 
 
 def fine_tune(
@@ -31,7 +32,7 @@ def fine_tune(
     if not len(labels):
         return head
     trainer = RowTrainer(head, n_known, features, labels, lr)
-    descend(lambda batch: trainer.step(features[batch], labels[batch]), len(labels), seed)
+    descend(lambda batch: trainer.step(features[batch], labels[batch]), labels, seed)
     return trainer.trained_head()
 
 
@@ -48,12 +49,16 @@ class RowTrainer:
         # that cannot work: with a single new class, or with examples of known classes.
         alone = head.multi_label or (len(head) - n_known > 1 and labels.min() >= n_known)
         self.first = n_known if alone else 0
-        # Adam moves every weight alike, so a step's effect follows the features' mean size.
-        self.scale = (float(np.abs(features).mean(dtype=np.float64)) or 1.0) if lr is None else 1.0
-        weights = head.weights[self.first :].astype(np.float32) * self.scale
-        self.rows = np.column_stack([weights, head.bias[self.first :].astype(np.float32)])
+        # Adam moves every weight alike, so a step moves a logit by the features' absolute sum.
+        # The default divides that out, and weighs the bias as one more feature.
+        self.scales = np.ones(head.width + 1, np.float32)
+        if lr is None:
+            self.scales[:-1] = np.abs(features).sum(axis=1, dtype=np.float64).mean() or 1
+            self.scales[-1] = head.width
+        self.rows = np.column_stack([head.weights[self.first :], head.bias[self.first :]])
+        self.rows = self.rows.astype(np.float32) * self.scales
         self.added = slice(n_known - self.first, None)
-        self.optimiser = RAdam(self.rows[self.added], lr or LOGIT_STEP / head.width)
+        self.optimiser = RAdam(self.rows[self.added], lr or LOGIT_STEP)
 
     def step(self, features: Array, labels: Array) -> float:
         """Train on one batch, and return its loss."""
@@ -65,16 +70,16 @@ class RowTrainer:
     def feature_gradient(self, features: Array, labels: Array) -> Array:
         """Return the gradient of a batch's loss by its `features`, in their shape."""
         _, gradient = self._loss(self._inputs(features), labels)
-        return gradient @ self.rows[:, :-1] / self.scale
+        return gradient @ self.rows[:, :-1] / self.scales[:-1]
 
     def trained_head(self) -> Head:
-        head, rows = self.head, self.rows[self.added]
+        head, rows = self.head, self.rows[self.added] / self.scales
         known = replace(head, weights=head.weights[: self.n_known], bias=head.bias[: self.n_known])
-        return known.extended(rows[:, :-1] / self.scale, rows[:, -1])
+        return known.extended(rows[:, :-1], rows[:, -1])
 
     def _inputs(self, features: Array) -> Array:
         bias_input = np.full(len(features), self.head.has_bias, np.float32)
-        return np.column_stack([features.astype(np.float32) / self.scale, bias_input])
+        return np.column_stack([features.astype(np.float32), bias_input]) / self.scales
 
     def _loss(self, inputs: Array, labels: Array) -> tuple[float, Array]:
         logits, columns = inputs @ self.rows.T, labels - self.first

@@ -43,7 +43,7 @@ def fit_softmax(features: Array, labels: Array, n_classes: int) -> Head:
         )
 
     start = np.zeros(n_classes * (centred.shape[1] + 1))
-    options = {"maxiter": MAX_ITERATIONS, "ftol": 1e-6, "gtol": 1e-7}
+    options = {"maxiter": MAX_ITERATIONS, "ftol": 1e-7, "gtol": 1e-7}
     flat = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
     weights = flat[n_classes:].reshape(n_classes, -1) / scale
     bias = flat[:n_classes] * bias_input - weights @ mean
