@@ -8,6 +8,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,11 @@ from classgraft.errors import SaveError
 # A spreadsheet runs a CSV cell that starts like this, unless an apostrophe comes first. Text
 # that already has apostrophes there gets one more, so that a reader can always drop one.
 FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?!\d*[.,]?\d*(?:[eE][+-]?\d+)?$))")
+SHEET_ROWS = 1_048_576
 
-_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
+_SHEET_COLUMNS, _SHEET_CELL = 16_384, 32_767
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")
 _Rows = Iterable[Sequence[Any]]
 
 
@@ -48,70 +52,70 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink()
 
 
-def write_table(path: str | os.PathLike[str], header: Sequence[str], rows: _Rows) -> None:
+def write_table(
+    path: str | os.PathLike[str], header: Sequence[str], rows: _Rows, *, delimiter: str = ","
+) -> None:
     """Write CSV, TSV, xlsx, JSON or JSON Lines, as the suffix says. None is an empty cell."""
-    write = _WRITERS[check_table_suffix(path)]
+    suffix = check_table_suffix(path)
     plain = ([cell.item() if hasattr(cell, "item") else cell for cell in row] for row in rows)
     with replacing(path) as temporary:
-        write(temporary, header, plain)
+        if suffix == ".xlsx":
+            data = _as_workbook(header, plain)
+        elif suffix in (".json", ".jsonl"):
+            data = _as_json(header, plain, one_per_line=suffix == ".jsonl")
+        else:
+            data = _as_delimited(header, plain, "\t" if suffix == ".tsv" else delimiter)
+        temporary.write_bytes(data)
 
 
 def check_table_suffix(path: str | os.PathLike[str]) -> str:
     """Return the suffix if `write_table` knows it. Call this before long work."""
     suffix = Path(path).suffix.lower()
-    if suffix not in _WRITERS:
-        raise SaveError(f"Cannot write a table to {path}. End its name in {', '.join(_WRITERS)}.")
+    if suffix not in _SUFFIXES:
+        raise SaveError(f"Cannot write a table to {path}. End its name in {', '.join(_SUFFIXES)}.")
     return suffix
 
 
-def _write_delimited(path: Path, header: Sequence[str], rows: _Rows) -> None:
+def _as_delimited(header: Sequence[str], rows: _Rows, delimiter: str) -> bytes:
     def inert(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
     buffer = io.StringIO()
-    writer = csv.writer(buffer, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+    writer = csv.writer(buffer, delimiter=delimiter)
     writer.writerow(map(inert, header))
     writer.writerows(map(inert, row) for row in rows)
     text = buffer.getvalue()
     # Excel shows accents only after a byte-order mark, which plain ASCII is better off without.
-    path.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig", "backslashreplace"))
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig", "backslashreplace")
 
 
-def _write_json(path: Path, header: Sequence[str], rows: _Rows) -> None:
+def _as_json(header: Sequence[str], rows: _Rows, *, one_per_line: bool) -> bytes:
     lines = (json.dumps(dict(zip(header, row, strict=True)), ensure_ascii=False) for row in rows)
-    if path.suffix.lower() == ".jsonl":
+    if one_per_line:
         text = "".join(f"{line}\n" for line in lines)
     else:
         text = "[\n" + ",\n".join(lines) + "\n]\n"
-    path.write_bytes(text.encode("utf-8", "backslashreplace"))
+    return text.encode("utf-8", "backslashreplace")
 
 
-def _write_workbook(path: Path, header: Sequence[str], rows: _Rows) -> None:
-    import xlsxwriter
+def _as_workbook(header: Sequence[str], rows: _Rows) -> bytes:
+    from openpyxl import Workbook
 
+    workbook = Workbook()
+    sheet = workbook.active
+    for line, row in enumerate(chain([header], rows), 1):
+        longest = max((len(value) for value in row if isinstance(value, str)), default=0)
+        if line > SHEET_ROWS or len(row) > _SHEET_COLUMNS or longest > _SHEET_CELL:
+            raise SaveError(
+                f"Row {line:,} does not fit in a workbook, which holds {SHEET_ROWS:,} rows, "
+                f"{_SHEET_COLUMNS:,} columns and {_SHEET_CELL:,} characters a cell. Write CSV."
+            )
+        for column, value in enumerate(row, 1):
+            if isinstance(value, str):
+                text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match.group()):04X}_", value)
+                sheet.cell(line, column, text).data_type = "s"  # Never a formula.
+            else:
+                sheet.cell(line, column, value)
     buffer = io.BytesIO()
-    with xlsxwriter.Workbook(buffer, {"in_memory": True, "nan_inf_to_errors": True}) as workbook:
-        sheet = workbook.add_worksheet()
-        for line, row in enumerate([header, *rows]):
-            for column, cell in enumerate(row):
-                if isinstance(cell, str):
-                    text = cell.encode("utf-8", "backslashreplace").decode()
-                    failed = sheet.write_string(line, column, text)
-                else:
-                    failed = sheet.write(line, column, cell)
-                if failed:
-                    raise SaveError(
-                        f"Row {line + 1:,} does not fit in a workbook, which holds {_SHEET_ROWS:,} "
-                        f"rows, {_SHEET_COLUMNS:,} columns and {_SHEET_CELL:,} characters a cell. "
-                        "Write a .csv file."
-                    )
-    path.write_bytes(buffer.getvalue())
-
-
-_WRITERS = {
-    ".csv": _write_delimited,
-    ".tsv": _write_delimited,
-    ".xlsx": _write_workbook,
-    ".json": _write_json,
-    ".jsonl": _write_json,
-}
+    workbook.save(buffer)
+    return buffer.getvalue()

@@ -1,19 +1,32 @@
 """What users know about classes: names, descriptions and attributes."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from classgraft import limits
-from classgraft.errors import InputError
-from classgraft.readers.files import as_path
+from classgraft.errors import InputError, notify
+from classgraft.names import listing
+from classgraft.readers.attributes import is_bookkeeping, read_attributes
+from classgraft.readers.files import STANDARD_INPUT, as_path, exists
 from classgraft.readers.inputs import as_list
 from classgraft.readers.tables import TABLE_SUFFIXES, Table, heading_key, read_table
+from classgraft.readers.tables.records import numbered_names
 
-NAME_HEADINGS = ("name", "classname", "class", "label", "category")
+NAME_HEADINGS = (
+    *("name", "classname", "labelname", "displayname", "categoryname", "productname", "class"),
+    *("label", "species", "intent", "product", "category"),
+    *("names", "classnames", "classes", "labels"),
+)
+DESCRIPTION_HEADINGS = ("description", "classdescription", "descriptions", "desc", "definition")
+_ROW_HEADINGS = ("index", "idx", "classindex", "classid", "labelid", "id", "row", "label", "class")
+_NUMBERED_LINE = re.compile(r"(\d{1,7})(?:[:,;.)]\s+|[:,;]|\s+)(\S.*)")
+_UNNAMED_NUMBER = re.compile(r".*\[\d+\]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,42 +40,172 @@ class ClassFacts:
 
 
 def read_knowledge(knowledge: Any) -> list[ClassFacts]:
-    if _is_file(knowledge):
-        return _from_table(read_table(as_path(knowledge), NAME_HEADINGS))
-    if isinstance(knowledge, Mapping):
-        return [
-            ClassFacts(str(name), value)
-            if value is None or isinstance(value, str)
-            else ClassFacts(str(name), vector=np.asarray(value, dtype=float))
-            for name, value in knowledge.items()
-        ]
-    return [n if isinstance(n, ClassFacts) else ClassFacts(str(n)) for n in as_list(knowledge)]
+    """Read a name, names, a mapping from name to description or vector, or a class table."""
+    if is_table_path(knowledge):
+        facts = _from_table(read_class_table(knowledge))
+    else:
+        if hasattr(knowledge, "items") and not hasattr(knowledge, "columns"):
+            knowledge = _as_mapping(knowledge)
+        entries = list(knowledge.items()) if isinstance(knowledge, Mapping) else as_list(knowledge)
+        limits.check_class_count(len(entries), "The knowledge")
+        facts = [_from_entry(entry) for entry in entries]
+        _check_lengths(facts)
+    for fact in facts:
+        limits.check_text(fact.description or "", f"The description of {fact.name!r}")
+    return facts
 
 
 def read_names(source: Any) -> list[str]:
-    names = [facts.name for facts in read_knowledge(source)]
-    limits.check_class_count(len(names), "The list of names")
-    return names
+    """Read a name per row of a head, in row order. Names may repeat."""
+    if isinstance(source, str | os.PathLike):
+        table = read_class_table(source)
+        names = table_names(table)
+        column = table.column(_ROW_HEADINGS)
+        numbered = {} if column is None else dict(zip(table.cells(column), names, strict=True))
+        # A table that someone sorted by name still says which row each name belongs to.
+        return (len(numbered) == len(names) and numbered_names(numbered)) or names
+    if isinstance(source, Mapping):
+        source = numbered_names(dict(source))
+    if source is None or isinstance(source, Set):
+        raise InputError("Give the class names as a list in row order, or map each row to a name.")
+    values = as_list(source)
+    limits.check_class_count(len(values), "The list of names")
+    return [_name(value) for value in values]
 
 
-def _is_file(value: Any) -> bool:
-    return isinstance(value, os.PathLike) or (
-        isinstance(value, str) and as_path(value).suffix.lower() in TABLE_SUFFIXES
-    )
+def is_table_path(value: Any) -> bool:
+    """Whether knowledge is the path of a class table, and not one class's name."""
+    if not isinstance(value, str):
+        return isinstance(value, os.PathLike)
+    path = as_path(value)
+    if path == STANDARD_INPUT or path.suffix.lower() in TABLE_SUFFIXES:
+        return True
+    # A folder of examples often has the name of its class.
+    return bool(path.suffix or "/" in value) and exists(path) and not path.is_dir()
+
+
+def read_class_table(path: str | os.PathLike[str]) -> Table:
+    table = read_table(as_path(path), NAME_HEADINGS)
+    if not table.rows:
+        raise InputError(f"{table.source} lists no class. Give each class a row.")
+    limits.check_class_count(len(table.rows), table.source)
+    return table
+
+
+def table_names(table: Table) -> list[str]:
+    """Return the class of each row."""
+    names = table.filled(name_column(table), "name")
+    if table.header == ("",):
+        names = _without_numbers(names)
+        if all("\t" in name and not re.match(r"n\d{8}\t", name) for name in names):
+            raise InputError(f"{table.source} has columns but no header. Head one 'name'.")
+    # A line break or a no-break space in a name is an accident of the spreadsheet.
+    return [_name(" ".join(name.split())) for name in names]
+
+
+def name_column(table: Table) -> int:
+    column = 0 if table.header == ("",) else table.column(NAME_HEADINGS)
+    if column is None:
+        raise InputError(f"{table.source} has {listing(table.header)}, but no 'name'. Rename one.")
+    return column
 
 
 def _from_table(table: Table) -> list[ClassFacts]:
-    name, text = table.column(NAME_HEADINGS) or 0, table.column(["description"])
-    skip = {*NAME_HEADINGS, "description", "role", "id", "index", ""}
-    numeric = [c for c, heading in enumerate(table.header) if heading_key(heading) not in skip]
-    try:
-        vectors = np.array([[float(cells[c]) for c in numeric] for cells in table.rows])
-    except ValueError as error:
-        raise InputError(f"{table.source}: {error}") from error
-    columns = tuple(table.header[c] for c in numeric) or None
+    names, described = table_names(table), table.column(DESCRIPTION_HEADINGS)
+    taken = {c for c, heading in enumerate(table.header) if heading_key(heading) in NAME_HEADINGS}
+    taken |= {name_column(table), *([] if described is None else [described])}
+    if _ends_in_totals(table, names, taken):
+        table.rows.pop()
+        names.pop()
+    headings, values = read_attributes(table, names, taken)
+    _mention_unused(table, {*headings, *(table.header[column] for column in taken)}, described)
+
+    columns = None if all(map(_UNNAMED_NUMBER.fullmatch, headings)) else headings
+    texts = [""] * len(names) if described is None else table.cells(described)
     return [
-        ClassFacts(
-            cells[name], None if text is None else cells[text] or None, v if columns else None, columns
-        )
-        for cells, v in zip(table.rows, vectors, strict=True)
+        ClassFacts(name, " ".join(text.split()) or None, vector if headings else None, columns)
+        for name, text, vector in zip(names, texts, values, strict=True)
     ]
+
+
+def _ends_in_totals(table: Table, names: list[str], taken: set[int]) -> bool:
+    """Whether the last row is a spreadsheet's sums. A class may be called `total` as well."""
+    if len(names) < 3 or heading_key(names[-1]) not in ("total", "totals", "grandtotal", "sum"):
+        return False
+    unused = taken | {column for column, cell in enumerate(table.rows[-1]) if not cell}
+    headings, values = read_attributes(table, names, unused)
+    return bool(headings) and np.allclose(values[:-1].sum(axis=0), values[-1], rtol=0.01)
+
+
+def _mention_unused(table: Table, used: set[str], described: int | None) -> None:
+    """Speak up where a text column is likely a misnamed description, or numbers with units."""
+    unused = [
+        heading
+        for column, heading in enumerate(table.header)
+        if heading not in used and not is_bookkeeping(heading)
+        if (first := next(filter(None, table.cells(column)), ""))
+        if described is None or re.match(r"\W?\d", first)
+    ]
+    if unused:
+        notify(
+            f"{table.source}: {listing(unused)} is not used. A class table's columns are "
+            "'name', 'description', and attributes that hold numbers or yes and no."
+        )
+
+
+def _without_numbers(lines: list[str]) -> list[str]:
+    """Drop the numbers of a list such as `0 cat`, `1 dog`, but not of `1 star`, `2 stars`."""
+    matches = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
+    names = len(matches) == len(lines) > 1 and numbered_names(
+        {int(match[1]): match[2] for match in matches}
+    )
+    if not names or len(names) != len(lines):
+        return lines
+    is_count = 2 * len({name.rstrip("s") for name in names}) <= len(names)
+    return lines if is_count else names
+
+
+def _as_mapping(knowledge: Any) -> Any:
+    """A pandas Series maps names to descriptions, unless its index only counts."""
+    if isinstance(knowledge, Mapping) or not all(isinstance(k, str) for k, _ in knowledge.items()):
+        return knowledge
+    return dict(knowledge.items())
+
+
+def _from_entry(entry: Any) -> ClassFacts:
+    if isinstance(entry, ClassFacts):
+        return entry
+    name, value = entry if isinstance(entry, tuple) and len(entry) == 2 else (entry, None)
+    name = _name(name)
+    if isinstance(value, list | tuple) and value and all(isinstance(part, str) for part in value):
+        value = ", ".join(value)
+    if value is None or isinstance(value, str):
+        return ClassFacts(name, (value or "").strip() or None)
+    columns = tuple(map(str, value)) if isinstance(value, Mapping) else None
+    if hasattr(value, "detach"):
+        value = value.tolist()
+    try:
+        vector = np.array(list(value.values()) if columns else value, dtype=np.float64)
+    except (TypeError, ValueError):
+        vector = np.empty(0)
+    if vector.ndim != 1 or not vector.size:
+        raise InputError(f"{name!r} has {value!r:.60}. Give a description or one row of numbers.")
+    if not np.isfinite(vector).all():
+        position = np.isfinite(vector).argmin()
+        raise InputError(f"The vector of {name!r} has {vector[position]} at {position}. Mend it.")
+    return ClassFacts(name, None, vector, columns)
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str | Real | np.bool_) or value != value or not str(value).strip():
+        raise InputError(f"{value!r:.60} is not a class name. Give each class a name, as text.")
+    name = str(value).strip()
+    limits.check_name(name, f"The class name {name[:30]!r}...")
+    return name
+
+
+def _check_lengths(facts: list[ClassFacts]) -> None:
+    by_length = {len(fact.vector): fact.name for fact in facts[::-1] if fact.vector is not None}
+    if len(by_length) > 1:
+        found = " and ".join(f"{n} for {name!r}" for n, name in list(by_length.items())[:3])
+        raise InputError(f"The vectors differ in length: {found}. Give them all one length.")

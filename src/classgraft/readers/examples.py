@@ -1,29 +1,32 @@
 """Labelled examples: inputs with labels, class folders, and tables."""
 
 import os
+import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
 from classgraft.errors import InputError
 from classgraft.names import listing
-from classgraft.readers.files import STANDARD_INPUT, as_path
-from classgraft.readers.folders import Modality, is_folder, is_input, list_entries
+from classgraft.readers.folders import Modality, is_folder, is_input, list_entries, starts_as_image
 from classgraft.readers.inputs import (
     INPUT_HEADINGS,
     Item,
     as_item,
     as_list,
-    exists,
+    existing_path,
     folder_items,
+    input_column,
     read_inputs,
     table_items,
 )
-from classgraft.readers.tables import read_table
+from classgraft.readers.tables import Table, heading_key, read_table
 
-_LABEL_HEADINGS = (
-    *("class", "classname", "labelname", "labeltext", "label", "category", "intent", "name"),
-    *("target", "species", "tag", "sentiment", "topic", "labels", "classes"),
+_LABEL_HEADINGS = ("classname", "labelname", "labeltext", "class", "label", "labels", "classes")
+_OTHER_LABEL_HEADINGS = (
+    *("category", "intent", "name", "target", "species", "tag", "sentiment", "topic"),
 )
+_SPLIT = re.compile(r"(?:train|test|val|valid|validation|dev)(?:ing|[-_]\w+)?", re.IGNORECASE)
 
 
 def read_examples(inputs: Any, labels: Any, modality: Modality) -> tuple[list[Item], list[str]]:
@@ -59,22 +62,34 @@ def _read_source(value: Any, modality: Modality) -> list[tuple[Item, str]]:
     advice = "Give a folder with a subfolder per class, a table, or inputs with labels."
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"The examples have no labels. {advice}")
-    path = as_path(value)
-    if path != STANDARD_INPUT and not (value and exists(path)):
-        raise InputError(f"There is no file or folder {os.fspath(value)!r:.200}. {advice}")
+    path = existing_path(value, advice)
     examples = _from_folder(path, modality) if path.is_dir() else _from_table(path, modality)
+    if splits := _splits(path, examples):
+        raise InputError(
+            f"{path} holds the splits {listing(splits)}, not classes. Name one: {path / splits[0]}"
+        )
     if not examples:
         raise InputError(f"{path} holds no {modality}s with a class. {advice}")
     return examples
+
+
+def _splits(folder: Path, examples: list[tuple[Item, str]]) -> list[str]:
+    """Return the labels if they are a data set's `train` and `test`. `train` may be a class."""
+    labels = sorted({label for _, label in examples})
+    are_splits = all(_SPLIT.fullmatch(label) for label in labels)
+    is_nested = any(Path(item.name).parent.parent != folder for item, _ in examples[:1])
+    return labels if are_splits and is_nested and folder.is_dir() else []
 
 
 def _from_folder(folder: Path, modality: Modality) -> list[tuple[Item, str]]:
     examples, loose = [], []
     for entry in list_entries(folder):
         if is_folder(entry):
-            examples += [(item, entry.name) for item in folder_items(Path(entry), modality)]
+            label = unicodedata.normalize("NFC", entry.name).strip() or entry.name
+            examples += [(item, label) for item in folder_items(Path(entry), modality)]
         elif is_input(entry, modality):
             loose.append(entry.name)
+    # A text file beside the class folders is a README or a licence.
     if loose and modality == "image":
         raise InputError(
             f"{folder} holds images outside any class folder: {listing(loose, most=3)}. "
@@ -84,14 +99,28 @@ def _from_folder(folder: Path, modality: Modality) -> list[tuple[Item, str]]:
 
 
 def _from_table(path: Path, modality: Modality) -> list[tuple[Item, str]]:
-    table = read_table(path, INPUT_HEADINGS[modality])
-    column = table.column(_LABEL_HEADINGS)
-    if column is None:
+    if path.is_file() and starts_as_image(path):
         raise InputError(
-            f"{table.source} needs a header with the columns {INPUT_HEADINGS[modality][0]!r} "
-            "and 'class'."
+            f"{path} is an image with no class. "
+            "Put it in a folder named for its class, and give the folder above."
         )
-    labels = [cells[column] for cells in table.rows]
-    if "" in labels:
-        raise InputError(f"{table.place(labels.index(''))} has no class. Fill it in, or delete it.")
-    return list(zip(table_items(table, path, modality), labels, strict=True))
+    table = read_table(path, INPUT_HEADINGS[modality])
+    column = input_column(table, modality)
+    labels = table.filled(_label_column(table, modality), "class")
+    items = table_items(table, column, path, modality)
+    return [(item, " ".join(label.split())) for item, label in zip(items, labels, strict=True)]
+
+
+def _label_column(table: Table, modality: Modality) -> int:
+    if (column := table.column(_LABEL_HEADINGS)) is not None:
+        return column
+    likely = [
+        c for c, name in enumerate(table.header) if heading_key(name) in _OTHER_LABEL_HEADINGS
+    ]
+    if len(likely) == 1:
+        return likely[0]
+    has = f"the columns {listing(table.header)}" if any(table.header) else "no header"
+    raise InputError(
+        f"{table.source} has {has}. Examples need one column headed "
+        f"{INPUT_HEADINGS[modality][0]!r} and one headed 'class'."
+    )

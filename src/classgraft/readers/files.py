@@ -8,11 +8,22 @@ from classgraft import limits
 from classgraft.errors import InputError
 
 STANDARD_INPUT = Path("-")
+# Unicode, and what Excel writes in the most places. Given more code pages that look alike,
+# chardet takes one for another in a short table.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"),
+    *("cp1252", "cp1251", "cp932", "gb18030", "cp949"),
+)
 
 
 def as_path(value: str | os.PathLike[str]) -> Path:
     """Like Path, but a text that starts with a tilde and names nobody's home stays as it is."""
     return Path(os.path.expanduser(value))  # noqa: PTH111
+
+
+def exists(path: str | os.PathLike[str]) -> bool:
+    """Like Path.exists, which raises an error for a text too long to be a file name."""
+    return os.path.exists(path)  # noqa: PTH110
 
 
 def source_name(path: Path) -> str:
@@ -37,10 +48,11 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(data: bytes, source: str) -> str:
     """Return the text, with a line feed at each line's end."""
-    from charset_normalizer import from_bytes
+    import chardet
 
-    # Among more code pages than these, a short table is too little to choose on.
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None:
-        raise InputError(f"{source} is not text in a known encoding. Save it as UTF-8.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    try:
+        text = data.decode(encoding["encoding"] or "utf-8")
+    except UnicodeError as error:
+        raise InputError(f"{source} is not text in a known encoding. Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Literal
 
 from classgraft.errors import InputError
+from classgraft.readers.files import exists
 
 Modality = Literal["image", "text"]
 
-IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .bmp .tif .tiff .avif .heic .heif .hif "
-    ".ppm .pgm .pbm .pnm .jp2".split()
-)
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif"),
+    *(".tiff", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
+}
 TEXT_SUFFIXES = frozenset((".txt", ".text", ".md"))
 # Labels, edits, clips and thumbnails that lie beside photos. Other unknown files are opened.
 _COMPANIONS = TEXT_SUFFIXES | {".json", ".xml", ".xmp", ".aae", ".mov", ".mp4", ".thm", ".npy"}
@@ -40,7 +41,8 @@ def list_entries(folder: str | Path) -> list[os.DirEntry[str]]:
 def is_input(entry: os.DirEntry[str], modality: Modality) -> bool:
     """Whether a file is an image, or a text. A broken one counts, so that it gets reported."""
     suffix = os.path.splitext(entry.name)[1].lower()  # noqa: PTH122  (Path is slow in bulk.)
-    if not (entry.is_symlink() and not os.path.exists(entry)) and not entry.is_file():  # noqa: PTH110
+    is_broken_link = entry.is_symlink() and not exists(entry)
+    if not is_broken_link and not entry.is_file():
         return False  # Reading a pipe or a device would hang.
     if modality == "text":
         return suffix in TEXT_SUFFIXES or (not suffix and entry.name.isdecimal())

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,15 @@ import numpy as np
 from classgraft import limits
 from classgraft.errors import InputError
 from classgraft.names import listing
-from classgraft.readers.files import STANDARD_INPUT, as_path, decode, read_bytes
-from classgraft.readers.folders import Modality, list_files
+from classgraft.readers.files import (
+    STANDARD_INPUT,
+    as_path,
+    decode,
+    exists,
+    read_bytes,
+    source_name,
+)
+from classgraft.readers.folders import Modality, list_files, starts_as_image
 from classgraft.readers.tables import TABLE_SUFFIXES, Table, read_table
 
 if TYPE_CHECKING:
@@ -30,6 +38,7 @@ INPUT_HEADINGS = {
         *("body", "review", "comment", "document", "texts"),
     ),
 }
+_LONGEST_PATH = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +52,15 @@ class Item:
 def read_inputs(inputs: Any, modality: Modality) -> list[Item]:
     """Return the inputs in order, with folders and tables expanded. No image is decoded."""
     values = as_list(inputs)
-    sources = names_sources(values, modality)
+    # A column of data holds texts, though one of them may read like the name of a file.
+    is_column = modality == "text" and hasattr(inputs, "dtype")
     items = []
     for position, value in enumerate(values):
-        if isinstance(value, os.PathLike) or (sources and isinstance(value, str)):
-            items += _read_source(value, modality, position, alone=len(values) == 1)
+        if isinstance(value, os.PathLike) or (
+            isinstance(value, str)
+            and (modality == "image" or (not is_column and _names_file(value, len(values))))
+        ):
+            items += _read_source(value, modality)
         else:
             items.append(as_item(value, modality, position))
     return items
@@ -94,10 +107,6 @@ def as_list(values: Any) -> list[Any]:
     return list(values)
 
 
-def names_sources(values: list[Any], modality: Modality) -> bool:
-    return True
-
-
 def as_item(value: Any, modality: Modality, position: int) -> Item:
     """Return exactly one input: here a string is a text or an image file, never a table."""
     if isinstance(value, Item):
@@ -132,57 +141,63 @@ def document_item(file: str) -> Item:
     return Item(file, _text_item(text, file).value)
 
 
-def table_items(table: Table, path: Path, modality: Modality) -> list[Item]:
-    """Return an input per row. Paths start at the table's folder."""
-    column = 0 if table.is_list else table.column(INPUT_HEADINGS[modality])
+def table_items(table: Table, column: int, path: Path, modality: Modality) -> list[Item]:
+    """Return an input per row. Paths start at the table's folder, or else at the current one."""
+    cells = table.filled(column, INPUT_HEADINGS[modality][0])
+    if modality == "image":
+        return [Item(cell, _locate(cell, path.parent)) for cell in cells]
+    return [_text_item(cell, table.place(row)) for row, cell in enumerate(cells)]
+
+
+def input_column(table: Table, modality: Modality) -> int:
+    headings = INPUT_HEADINGS[modality]
+    column = 0 if table.header == ("",) else table.column(headings)
     if column is None:
         raise InputError(
             f"{table.source} has the columns {listing(table.header)}. "
-            f"Name the one with the inputs {INPUT_HEADINGS[modality][0]!r}."
+            f"Head the one with the inputs {headings[0]!r}."
         )
-    items = []
-    for row, cells in enumerate(table.rows):
-        cell = cells[column]
-        if modality == "text":
-            items.append(_text_item(cell, f"The text in {table.place(row)}"))
-        elif cell:
-            items.append(Item(cell, _locate(cell, path.parent)))
-        else:
-            raise InputError(f"{table.place(row)} has no path. Fill it in, or delete the row.")
-    return items
+    return column
 
 
-def exists(path: Path) -> bool:
-    """Like Path.exists, which raises an error for a text too long to be a file name."""
-    return os.path.exists(path)  # noqa: PTH110
-
-
-def _read_source(value: Any, modality: Modality, position: int, *, alone: bool) -> list[Item]:
+def existing_path(value: str | os.PathLike[str], advice: str) -> Path:
     path = as_path(value)
-    is_table = path.suffix.lower() in TABLE_SUFFIXES
-    if modality == "text" and isinstance(value, str) and not _names_file(value, alone=alone):
-        return [as_item(value, modality, position)]
     if path != STANDARD_INPUT and not (value and exists(path)):
-        raise InputError(f"There is no file or folder {os.fspath(value)!r}. Check the path.")
+        raise InputError(f"There is no file or folder {os.fspath(value)!r:.300}. {advice}")
+    return path
+
+
+def _read_source(value: str | os.PathLike[str], modality: Modality) -> list[Item]:
+    path = existing_path(value, "Check the path.")
     if path.is_dir():
         items = folder_items(path, modality)
-    elif is_table or modality == "text" or path == STANDARD_INPUT:
-        items = table_items(read_table(path, INPUT_HEADINGS[modality]), path, modality)
+    elif modality == "text" or path == STANDARD_INPUT or _is_table_of_paths(path):
+        table = read_table(path, INPUT_HEADINGS[modality])
+        items = table_items(table, input_column(table, modality), path, modality)
     else:
-        items = [as_item(value, modality, position)]
+        items = [Item(os.fspath(value), path)]
     if not items:
-        raise InputError(f"{'Standard input' if value == '-' else value} holds no {modality}s.")
+        kinds = "images" if modality == "image" else "texts"
+        raise InputError(f"Found no {kinds} in {source_name(path)}. Check the path.")
     return items
 
 
-def _names_file(text: str, *, alone: bool) -> bool:
+def _is_table_of_paths(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES and not starts_as_image(path)
+
+
+def _names_file(text: str, among: int) -> bool:
     """Whether a string given to a text model is a file or a folder, and not itself the text."""
-    path = as_path(text)
     if text == "-":
-        return alone
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return exists(path) or (alone and not re.search(r"\s", text))
-    return bool(re.search(r"\w", text)) and (alone or "/" in text) and exists(path)
+        return among == 1
+    if len(text) > _LONGEST_PATH or "\0" in text:
+        return False
+    is_one_word = not re.search(r"\s", text)
+    if os.path.splitext(text)[1].lower() in TABLE_SUFFIXES:  # noqa: PTH122
+        return exists(as_path(text)) or (is_one_word and among == 1)
+    # `tests` may be a text, whatever folders there are. `tests/` is not.
+    is_path = among == 1 or "/" in text or os.sep in text
+    return is_path and bool(re.search(r"\w", text)) and exists(as_path(text))
 
 
 def _text_item(text: str, place: str) -> Item:
@@ -193,10 +208,13 @@ def _text_item(text: str, place: str) -> Item:
 
 
 def _locate(cell: str, folder: Path) -> Path:
+    """Find a path from a table, which may have been written on Windows or for macOS's files."""
     path = folder / as_path(cell)
-    if "\\" in cell and not exists(path):  # The table was made on Windows.
-        return folder / cell.replace("\\", "/")
-    return path
+    if exists(path):
+        return path
+    spellings = (unicodedata.normalize(form, cell.replace("\\", "/")) for form in ("NFC", "NFD"))
+    found = (start / name for name in spellings for start in (folder, Path()))
+    return next(filter(exists, found), path)
 
 
 def _load_array(path: Path) -> np.ndarray:

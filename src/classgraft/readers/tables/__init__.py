@@ -1,0 +1,38 @@
+"""Reading a table as people save it: delimited text, a workbook, JSON, or a plain list."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from classgraft.errors import InputError
+from classgraft.readers.files import decode, read_bytes, source_name
+from classgraft.readers.tables.delimited import from_text
+from classgraft.readers.tables.records import from_json
+from classgraft.readers.tables.table import Table, heading_key
+from classgraft.readers.tables.workbook import from_workbook
+
+__all__ = ["TABLE_SUFFIXES", "Table", "heading_key", "read_table"]
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_DELIMITED = (".csv", ".tsv")
+# The last few cannot be read, but a name that ends in one is a file and gets told so.
+TABLE_SUFFIXES = frozenset(
+    (*_JSON, *_DELIMITED, ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
+)
+_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^\n]*?"\s*:|\s*\[\s*"[^\n"]*"\s*[,\]]')
+_CODE_FENCE = re.compile(r"\A\s*```\w*(\n.*\n)```\s*\Z", re.DOTALL)
+
+
+def read_table(path: Path, keys: Sequence[str]) -> Table:
+    """Read a table. `keys` are the headings that mark its header, the usual one first."""
+    source, data, suffix = source_name(path), read_bytes(path), path.suffix.lower()
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return from_workbook(data, source, keys)
+    text = decode(data, source)
+    if "\0\0\0" in text[:4096] or suffix == ".parquet":
+        raise InputError(f"{source} is not a table. Give CSV, xlsx, JSON or a plain list.")
+    if fenced := _CODE_FENCE.match(text):
+        text = fenced[1]
+    if suffix in _JSON or _JSON_START.match(text[:4096]):
+        return from_json(text, source, keys)
+    return from_text(text, source, keys, is_csv=suffix in _DELIMITED)

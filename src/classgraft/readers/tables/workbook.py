@@ -1,0 +1,77 @@
+"""Excel workbooks, read a row at a time so that a small file cannot fill the memory."""
+
+import io
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from classgraft import limits
+from classgraft.errors import ClassgraftError, InputError
+from classgraft.names import listing
+from classgraft.outputs import SHEET_ROWS
+from classgraft.readers.tables.table import (
+    HEADER_WITHIN,
+    Row,
+    Table,
+    filled_rows,
+    find_header,
+    from_rows,
+)
+
+
+def from_workbook(data: bytes, source: str, keys: Sequence[str]) -> Table:
+    """Read the one visible sheet that has a header, or else the first sheet."""
+    from openpyxl import load_workbook
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        limits.check_table_bytes(unpacked, f"Unpacked, {source}")
+        with warnings.catch_warnings():
+            # openpyxl warns of styles and drop-down lists that it would not write back.
+            warnings.filterwarnings("ignore", module="openpyxl")
+            workbook = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            sheets = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+            rows = filled_rows(_rows(_choose(sheets, source, keys), source))
+    except ClassgraftError:
+        raise
+    except Exception as error:  # Zip, XML and openpyxl each raise their own kinds.
+        raise InputError(
+            f"{source} is damaged, has a password, or is not an xlsx workbook. "
+            "Save it as .xlsx or .csv."
+        ) from error
+    return from_rows(rows, source, keys)
+
+
+def _choose(sheets: list[Any], source: str, keys: Sequence[str]) -> Any:
+    def top(sheet: Any) -> list[Row]:
+        return filled_rows(islice(_rows(sheet, source), 2 * HEADER_WITHIN))
+
+    tops = {sheet: rows for sheet in sheets if (rows := top(sheet))}
+    likely = [sheet for sheet, rows in tops.items() if find_header(rows, keys) is not None]
+    likely = likely or list(tops) or sheets[:1]
+    if len(likely) > 1:
+        raise InputError(
+            f"{source} may hold the table in several sheets: "
+            f"{listing([sheet.title for sheet in likely])}. Hide the others, or save one as CSV."
+        )
+    return likely[0]
+
+
+def _rows(sheet: Any, source: str) -> Iterator[tuple[int, list[str]]]:
+    from openpyxl.utils.escape import unescape
+
+    def text(value: Any) -> str:
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        return unescape(value) if isinstance(value, str) else "" if value is None else str(value)
+
+    sheet.reset_dimensions()  # The size that a sheet declares is often wrong.
+    count = 0
+    for line, values in enumerate(islice(sheet.iter_rows(values_only=True), SHEET_ROWS), 1):
+        count += len(values)
+        limits.check_table_cells(count, source)
+        used = len(values) - values.count(None)
+        yield line, [text(value) for value in values] if used else []
