@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from classgraft import progress
-from classgraft.cli import asking, changing, evaluating, options, printing, protocol
+from classgraft.cli import asking, changing, describe, evaluating, options, printing, protocol
 from classgraft.errors import ClassgraftError, ClassgraftWarning
 
 
@@ -41,6 +41,7 @@ class Commands(click.Group):
         changing.balance,
         changing.remove,
         asking.classes,
+        describe.describe,
         changing.train,
         changing.export,
         protocol.protocol,

@@ -41,7 +41,7 @@ class ClassFacts:
 
 def read_knowledge(knowledge: Any) -> list[ClassFacts]:
     """Read a name, names, a mapping from name to description or vector, or a class table."""
-    if is_table_path(knowledge):
+    if is_table(knowledge):
         facts = _from_table(read_class_table(knowledge))
     else:
         if hasattr(knowledge, "items") and not hasattr(knowledge, "columns"):
@@ -73,7 +73,7 @@ def read_names(source: Any) -> list[str]:
     return [_name(value) for value in values]
 
 
-def is_table_path(value: Any) -> bool:
+def is_table(value: Any) -> bool:
     """Whether knowledge is the path of a class table, and not one class's name."""
     if not isinstance(value, str):
         return isinstance(value, os.PathLike)

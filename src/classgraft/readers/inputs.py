@@ -21,7 +21,7 @@ from classgraft.readers.files import (
     read_bytes,
     source_name,
 )
-from classgraft.readers.folders import Modality, list_files, starts_as_image
+from classgraft.readers.folders import TEXT_SUFFIXES, Modality, list_files, starts_as_image
 from classgraft.readers.tables import TABLE_SUFFIXES, Table, read_table
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ INPUT_HEADINGS = {
     ),
     "text": (
         *("text", "sentence", "utterance", "message", "query", "question", "input", "content"),
-        *("body", "review", "comment", "document", "texts"),
+        *("body", "review", "comment", "document", "tweet", "texts"),
     ),
 }
 _LONGEST_PATH = 4096
@@ -188,16 +188,22 @@ def _is_table_of_paths(path: Path) -> bool:
 
 def _names_file(text: str, among: int) -> bool:
     """Whether a string given to a text model is a file or a folder, and not itself the text."""
-    if text == "-":
+    if text == "-" or text.startswith(("/dev/fd/", "/dev/stdin")):
         return among == 1
-    if len(text) > _LONGEST_PATH or "\0" in text:
+    if len(text) > _LONGEST_PATH or "\0" in text or not re.search(r"\w", text):
         return False
-    is_one_word = not re.search(r"\s", text)
-    if os.path.splitext(text)[1].lower() in TABLE_SUFFIXES:  # noqa: PTH122
-        return exists(as_path(text)) or (is_one_word and among == 1)
-    # `tests` may be a text, whatever folders there are. `tests/` is not.
-    is_path = among == 1 or "/" in text or os.sep in text
-    return is_path and bool(re.search(r"\w", text)) and exists(as_path(text))
+    suffix = os.path.splitext(text)[1].lower()  # noqa: PTH122  (Path is slow in bulk.)
+    has_slash = "/" in text or os.sep in text
+    if suffix in TABLE_SUFFIXES or suffix in TEXT_SUFFIXES:
+        return exists(as_path(text)) or (among == 1 and " " not in text and "://" not in text)
+    # Among other texts `tests` is a text, whatever folders there are. `tests/` is not.
+    if not (among == 1 or has_slash) or not exists(path := as_path(text)):
+        return False
+    if among == 1 and (has_slash or suffix) and not path.is_dir():
+        raise InputError(
+            f"{text} is a file, but this model reads texts from .txt, .csv, .xlsx and .jsonl files."
+        )
+    return path.is_dir()
 
 
 def _text_item(text: str, place: str) -> Item:

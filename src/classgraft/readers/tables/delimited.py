@@ -39,7 +39,7 @@ def from_text(text: str, source: str, keys: Sequence[str], *, is_csv: bool) -> T
         _refuse_columns(tops, source, keys)
     lines = filled_rows(enumerate(([line] for line in text.split("\n")), 1))
     at = find_header(lines, keys[:1])
-    is_headed = at == 0 or (at is not None and lines[at].line > lines[at - 1].line + 1)
+    is_headed = at == 0 or (at == 1 and lines[1].line > lines[0].line + 1)
     if is_csv or is_headed:
         return from_rows(_split(text, _NO_DELIMITER, source), source, keys, "line", ",")
     return from_rows(lines, source, (), "line")

@@ -13,6 +13,7 @@ from classgraft.readers.tables.table import Table, filled_rows, from_rows, headi
 # Where the configs of transformers and timm keep their class names.
 _NAME_LISTS = ("id2label", "label_names")
 _WRAPPERS = ("classes", "labels", "names", "categories", "data", "rows", "items", "texts")
+_SYNSET = re.compile(r"n\d{8}")
 _SPACE = re.compile(r"\s*")
 
 
@@ -20,7 +21,7 @@ def from_json(text: str, source: str, keys: Sequence[str]) -> Table:
     limits.check_table_cells(text.count(","), source)
     try:
         values = _values(text, source)
-        entries = _entries(values[0], keys) if len(values) == 1 else values
+        entries = _entries(values[0], source, keys) if len(values) == 1 else values
         if entries and all(isinstance(entry, list) for entry in entries):
             rows = enumerate(([_text(value) for value in entry] for entry in entries), 1)
             return from_rows(filled_rows(rows), source, keys, "entry")
@@ -41,7 +42,7 @@ def numbered_names(mapping: dict[Any, Any]) -> list[str] | None:
         for start in (0, 1):
             names = [by_number.get(str(start + row)) for row in range(len(mapping))]
             # Keras pairs each name with its WordNet id.
-            names = [" ".join(n) if _is_texts(n) else n for n in names]
+            names = [" ".join(n) if _is_texts(n) and _SYNSET.fullmatch(n[0]) else n for n in names]
             if _is_texts(names):
                 return [str(name) for name in names]
     return None
@@ -72,19 +73,24 @@ def _values(text: str, source: str) -> list[Any]:
     return values
 
 
-def _entries(value: Any, keys: Sequence[str]) -> list[Any]:
+def _entries(value: Any, source: str, keys: Sequence[str]) -> list[Any]:
     """Return a list of records, rows or single values, whatever shape holds them."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     lists = {key: member for key, member in value.items() if isinstance(member, list | dict)}
     for key in _NAME_LISTS:
         if key in lists:
-            return _entries(lists[key], keys)
+            return _entries(lists[key], source, keys)
     for key in _WRAPPERS:
         if key in lists and len(lists) == 1:
-            return _entries(lists[key], keys)
+            return _entries(lists[key], source, keys)
     if names := numbered_names(value):
         return names
+    if isinstance(value.get("0", value.get("1")), str) and keys[0] == "name":
+        raise InputError(
+            f"{source} numbers its classes, but not each from 0 to {len(value) - 1} with a name. "
+            "Fill the gaps, and remove other keys."
+        )
     key_values = [member for key, member in value.items() if heading_key(key) in keys]
     are_columns = all(isinstance(member, list) for member in value.values())
     if key_values and are_columns and len(set(map(len, lists.values()))) == 1:
@@ -99,6 +105,8 @@ def _entries(value: Any, keys: Sequence[str]) -> list[Any]:
 def _record(first: str, key: str, second: str, member: Any) -> dict[str, Any]:
     if isinstance(member, dict):
         return {first: key} | member
+    if second == "description" and isinstance(member, str) and member.isdecimal():
+        return {first: key, "id": member}
     is_vector = isinstance(member, list) and not all(map(_is_words, member))
     return {first: key, "vector" if is_vector else second: member}
 

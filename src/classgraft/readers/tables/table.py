@@ -63,9 +63,9 @@ def heading_key(heading: str) -> str:
 
 
 def trim(cell: str) -> str:
-    """Drop what nobody sees: padding, and the choice between two ways to store an accent."""
+    """Drop what nobody sees: padding, the kind of space, and the way an accent is stored."""
     cell = cell.strip().strip("\0\ufeff\u200b").strip()
-    return cell if cell.isascii() else unicodedata.normalize("NFC", cell)
+    return cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\xa0", " ")
 
 
 def filled_rows(rows: Iterable[tuple[int, list[str]]]) -> list[Row]:
@@ -75,19 +75,20 @@ def filled_rows(rows: Iterable[tuple[int, list[str]]]) -> list[Row]:
 
 def find_header(rows: Sequence[Row], keys: Sequence[str]) -> int | None:
     """Return which row is the header. A title may hold one of the `keys` too, as may an entry."""
-    best, best_rank = None, (0, False, False)
+    best, best_rank, is_settled = None, (0, False, False), False
     for at, (line, cells) in enumerate(rows[:HEADER_WITHIN]):
-        found = [cell for cell in cells if heading_key(cell) in keys]
+        found = {heading_key(cell) for cell in cells}.intersection(keys)
         if not found or (best is not None and cells == rows[best].cells):
             continue
+        is_usual = keys[0] in found
         above = rows[at - 1].cells if at else []
-        set_apart = at > 0 and line > rows[at - 1].line + 1
-        is_entry = _width(above) >= _width(cells) and not (set_apart or _is_note(above))
-        if is_entry and heading_key(found[0]) != keys[0]:
+        is_apart = at > 0 and line > rows[at - 1].line + 1
+        under_title = (is_apart and (at == 1 or _width(above) < _width(cells))) or _is_note(above)
+        if not (is_usual or under_title) and (is_settled or _width(above) >= _width(cells)):
             continue
-        rank = (_width(cells), not _is_note(cells), set_apart and _width(above) == 1)
-        if rank > best_rank:
-            best, best_rank = at, rank
+        rank = (_width(cells), not _is_note(cells), under_title and _width(above) == 1)
+        if rank > best_rank and (is_usual or best is None or rank[:2] > best_rank[:2]):
+            best, best_rank, is_settled = at, rank, is_usual
     return best
 
 
@@ -104,10 +105,9 @@ def from_rows(
         return Table(source, ("",), cells, [row.line for row in rows], unit, is_bare=True)
 
     header = rows[at].cells
-    follows_entry = (
-        at and rows[at].line == rows[at - 1].line + 1 and not _is_note(rows[at - 1].cells)
-    )
-    if follows_entry and _width(header) == 1:
+    entries_above = [row for row in rows[:at] if not _is_note(row.cells)]
+    is_title = len(entries_above) <= 2 and rows[at].line > rows[at - 1].line + 1
+    if _width(header) == 1 and entries_above and not is_title:
         raise InputError(
             f"{source}, {unit} {rows[at].line}: {max(header)!r} may be a heading or an entry. "
             f"Delete what is above it, or put {keys[0]!r} in the first {unit}."
