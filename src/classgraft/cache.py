@@ -6,25 +6,26 @@ Each kind has its own bounded store. Trouble with a store is a miss, never a fai
 import os
 import shutil
 import sqlite3
-import warnings
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import diskcache
 import numpy as np
 from platformdirs import user_cache_path
 
 from classgraft.core.head import Array
-from classgraft.errors import ClassgraftWarning, InputError, SaveError
+from classgraft.errors import InputError, SaveError, notify
 
 DEFAULT_LIMIT_GB = 4.0
 _VECTORS, _GRAPHS = "classgraft-vectors-1", "classgraft-graphs-1"
 _TROUBLE = (OSError, sqlite3.Error, diskcache.Timeout, ValueError, TypeError, KeyError)
+_reported: set[Path] = set()
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,14 @@ def put_vectors(keys: Sequence[str], vectors: Sequence[Array] | Array) -> None:
     _put(_VECTORS, keys, [np.asarray(vector, "<f4").tobytes() for vector in vectors])
 
 
+def has_graph(key: str) -> bool:
+    return _use(_GRAPHS, lambda store: key in store, otherwise=False)
+
+
 def get_graph(key: str) -> bytes | None:
     [data] = _get(_GRAPHS, [key])
+    if data is None:  # A damaged entry makes way for a new one.
+        _use(_GRAPHS, lambda store: store.delete(key), otherwise=False)
     return data
 
 
@@ -99,29 +106,31 @@ def _open(path: Path, limit: int) -> diskcache.Cache:
     return diskcache.Cache(path, timeout=5, disk=_BytesOnly, size_limit=limit)
 
 
-def _store(path: Path, limit: int) -> diskcache.Cache:
-    if not path.exists():
-        # Another process may have cleared the store that this one holds open.
-        _open.cache_clear()
-        # Features say much about their inputs, so other users are kept out.
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return _open(path, limit)
-
-
-@contextmanager
-def _forgiving(path: Path) -> Iterator[None]:
+def _use(
+    kind: str, action: Callable[[diskcache.Cache], Result], *, otherwise: Result, make: bool = False
+) -> Result:
+    """Apply `action` to a store, or give `otherwise` if it is absent or in trouble."""
+    path, limit = folder() / kind, _limit()
     try:
-        yield
+        if not path.exists():
+            if not make:
+                return otherwise
+            # Another process may have cleared the store that this one holds open.
+            _open.cache_clear()
+            # Features say much about their inputs, so other users are kept out.
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return action(_open(path, limit))
     except _TROUBLE as error:
         # Its subclasses mean a busy, full or read-only store. The class itself means damage.
         if type(error) is sqlite3.DatabaseError:
             shutil.rmtree(path, ignore_errors=True)
-        warnings.warn(
-            f"Working without the cache in {folder()}, which cannot be used now. "
-            "Run `classgraft cache clear`, or move it with CLASSGRAFT_CACHE.",
-            ClassgraftWarning,
-            stacklevel=1,
-        )
+        if path not in _reported:
+            _reported.add(path)
+            notify(
+                f"Working without the cache in {folder()}: {str(error) or 'it is busy'}. "
+                "Run `classgraft cache clear`, or move it with CLASSGRAFT_CACHE."
+            )
+        return otherwise
 
 
 def _checksum(data: bytes) -> bytes:
@@ -136,28 +145,20 @@ def _intact(entry: object) -> bytes | None:
 
 
 def _get(kind: str, keys: Sequence[str]) -> list[bytes | None]:
-    path, limit = folder() / kind, _limit()
-    with _forgiving(path):
-        if keys and path.exists():
-            store = _store(path, limit)
-            return [_intact(store.get(key)) for key in keys]
-    return [None] * len(keys)
+    nothing: list[bytes | None] = [None] * len(keys)
+    return _use(kind, lambda store: [_intact(store.get(key)) for key in keys], otherwise=nothing)
 
 
 def _put(kind: str, keys: Sequence[str], values: Sequence[bytes]) -> None:
-    path, limit = folder() / kind, _limit()
     entries = list(zip(keys, values, strict=True))
-    with _forgiving(path):
-        store = _store(path, limit)
+
+    def write(store: diskcache.Cache) -> None:
         with store.transact():
             for key, data in entries:
                 store.set(key, _checksum(data) + data)
 
+    _use(kind, write, otherwise=None, make=True)
+
 
 def _measure(kind: str) -> tuple[int, int]:
-    path, limit = folder() / kind, _limit()
-    with _forgiving(path):
-        if path.exists():
-            store = _store(path, limit)
-            return len(store), store.volume()
-    return 0, 0
+    return _use(kind, lambda store: (len(store), store.volume()), otherwise=(0, 0))

@@ -1,0 +1,70 @@
+"""Knowing an input by its content, and opening it for the backbone."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from classgraft.errors import InputError
+
+if TYPE_CHECKING:
+    from classgraft.readers.inputs import Item
+
+_BLOCK = 2**16
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """Return what changes when a file does."""
+    return _stamp(path.stat())
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """An input with the digest of its bytes, its pixels or its text."""
+
+    item: "Item"
+    key: str
+    stamp: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, item: "Item") -> "Content":
+        if isinstance(item.value, str):
+            return cls(item, hashlib.sha256(item.value.encode(errors="surrogatepass")).hexdigest())
+        if not isinstance(item.value, Path):
+            image = cls(item, "").open(None)
+            return cls(item, hashlib.sha256(b"%d %d " % image.size + image.tobytes()).hexdigest())
+        digest = hashlib.sha256()
+        try:
+            with item.value.open("rb", buffering=0) as file:
+                before = _stamp(os.fstat(file.fileno()))
+                # Stopping at the size that it had keeps an endless device from hanging the job.
+                for _ in range(0, before[0], _BLOCK):
+                    digest.update(file.read(_BLOCK))
+        except OSError as error:
+            raise _unreadable(item, error) from error
+        return cls(item, digest.hexdigest(), before)
+
+    def open(self, at_least: int | None) -> Any:
+        """Return the text, or the image with a shorter side of `at_least` or its full size."""
+        if isinstance(self.item.value, str):
+            return self.item.value
+        from classgraft.readers.images import open_image
+
+        image = open_image(self.item.value, name=self.item.name, at_least=at_least)
+        try:
+            # Or the new picture's features would be cached under the old one's digest.
+            changed = isinstance(self.item.value, Path) and stamp(self.item.value) != self.stamp
+        except OSError as error:
+            raise _unreadable(self.item, error) from error
+        if changed:
+            raise InputError(f"{self.item.name} changed while it was being read. Try again.")
+        return image
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def _unreadable(item: "Item", error: OSError) -> InputError:
+    return InputError(f"Cannot read {item.name}: {error.strerror}.")
