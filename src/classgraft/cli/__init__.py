@@ -6,7 +6,16 @@ from typing import Any
 import click
 
 from classgraft import progress
-from classgraft.cli import asking, changing, describe, evaluating, options, printing, protocol
+from classgraft.cli import (
+    asking,
+    changing,
+    describe,
+    evaluating,
+    options,
+    printing,
+    protocol,
+    studio,
+)
 from classgraft.errors import ClassgraftError, ClassgraftWarning
 
 
@@ -38,6 +47,7 @@ class Commands(click.Group):
         changing.refine,
         evaluating.evaluate,
         asking.search,
+        studio.studio,
         changing.balance,
         changing.remove,
         asking.classes,

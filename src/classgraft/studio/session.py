@@ -1,0 +1,112 @@
+"""The model being worked on: changing it, undoing, saving and taking it up again."""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from threading import Lock
+from typing import NamedTuple
+
+from classgraft.classifier.model import Classifier
+from classgraft.errors import ClassgraftError, InputError, ModelError, SaveError
+from classgraft.storage.folder import check_destination, find_saved
+from classgraft.storage.manifest import MANIFEST, digest
+from classgraft.studio.changes import Change, Shift, applied, replayed
+from classgraft.studio.draft import Draft
+
+#: Earlier models kept in memory. An undo past them plays the changes again.
+QUICK_UNDOS = 8
+
+
+class Work(NamedTuple):
+    """A model, and the unsaved changes that it holds."""
+
+    model: Classifier
+    changes: tuple[Change, ...]
+
+
+class Session:
+    """A change counts only once it is in the draft. `work` can be read from any thread."""
+
+    def __init__(self, saved: Classifier, draft: Draft, destination: Path) -> None:
+        self.destination = destination
+        self._saved, self._draft = saved, draft
+        self._stamp = _stamp(destination)
+        self._earlier: deque[Work] = deque(maxlen=QUICK_UNDOS)
+        self._lock = Lock()
+        changes = tuple(draft.read())
+        try:
+            self.work = Work(replayed(saved, changes), changes)
+        except ClassgraftError as error:
+            raise ModelError(
+                f"Your unsaved changes do not fit this model. {error} "
+                f"They are in {draft.path}; delete that file to start without them."
+            ) from error
+
+    def change(self, change: Change) -> None:
+        with self._lock:
+            before = self.work
+            model = applied(before.model, change)
+            kept = before.changes
+            # A drag of the dial is one step to undo.
+            merges = isinstance(change, Shift) and kept and isinstance(kept[-1], Shift)
+            if merges:
+                kept = kept[:-1]
+            self._draft.write(len(kept), change)
+            if not merges:
+                self._earlier.append(before)
+            self.work = Work(model, (*kept, change))
+
+    def undo(self) -> Change:
+        """Take the last change back, and return it."""
+        with self._lock:
+            if not self.work.changes:
+                raise InputError("Nothing has changed since the last save.")
+            kept, undone = self.work.changes[:-1], self.work.changes[-1]
+            if not self._earlier:
+                self._earlier.append(Work(replayed(self._saved, kept), kept))
+            self._draft.write(len(kept))
+            self.work = self._earlier.pop()
+            return undone
+
+    def save(self) -> None:
+        with self._lock:
+            if _stamp(self.destination) not in (None, self._stamp):
+                raise SaveError(
+                    f"{self.destination} has changed since the studio opened. Start the studio "
+                    "again, and then save. Your marks are kept."
+                )
+            model = self.work.model
+            model.save(self.destination)
+            self._stamp = _stamp(self.destination)
+            self._draft.settle(self.destination)
+            self._saved, self.work = model, Work(model, ())
+            self._earlier.clear()
+
+
+def resume(
+    model: str, output: Path | None, draft: Draft, load: Callable[[str], Classifier]
+) -> tuple[Session, str]:
+    """Open `model`, or what the studio last saved of it. Return the session, and which it was."""
+    earlier = draft.saved_to
+    if earlier is not None and not find_saved(earlier):
+        earlier = None
+    source = Path(model).expanduser()
+    destination = output or (source if find_saved(source) else earlier or _free_name(source))
+    destination = destination.expanduser().resolve()
+    check_destination(destination)
+    opened = str(earlier) if earlier == destination != source.resolve() else model
+    return Session(load(opened), draft, destination), opened
+
+
+def _free_name(source: Path) -> Path:
+    suffix = ".onnx" if source.suffix.lower() == ".onnx" else ""
+    stem = source.stem if source.is_file() else source.resolve().name
+    names = (Path(f"{stem}-studio{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _stamp(path: Path) -> str | None:
+    """Changes whenever the model at `path` is saved."""
+    folder = find_saved(path)
+    return digest(folder / MANIFEST) if folder and (folder / MANIFEST).exists() else None

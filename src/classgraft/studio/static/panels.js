@@ -1,0 +1,145 @@
+// Draws everything but the ranking, from the server's last answer.
+
+import {
+  $, counted, el, likeness, lookCloser, number, percent, picture, refill, signed, sized,
+} from "./dom.js";
+import { enlarge } from "./grid.js";
+
+export function drawStatus({ progress, modality, folder }) {
+  Object.assign($("progress"), { hidden: !progress.busy, max: progress.total, value: progress.done });
+  const all = counted(progress.total, modality);
+  $("status-text").textContent =
+    progress.done < progress.total ? `Read ${number(progress.done)} of ${all}` : `${all} in ${folder}`;
+  $("failed").hidden = !progress.failed;
+  $("failed").textContent = `${number(progress.failed)} skipped`;
+  $("failed").onclick = () =>
+    lookCloser(
+      el("h2", {}, `${counted(progress.failed, modality)} could not be read`),
+      ...progress.failures.map((message) => el("p", { className: "small" }, message)),
+    );
+  trouble(progress.error && `Reading the folder stopped. ${progress.error}`);
+}
+
+export function trouble(message) {
+  $("trouble").hidden = !message;
+  $("trouble").textContent = message ?? "";
+}
+
+export function drawHeader({ unsaved, undo, destination, known }) {
+  $("unsaved").textContent = unsaved ? counted(unsaved, "unsaved change") : "";
+  $("unsaved").title = "They are kept even if the studio stops.";
+  $("undo").disabled = $("save").disabled = !unsaved;
+  $("undo").title = undo ? `Undo ${undo} (U)` : "";
+  $("save").title = `Save to ${destination} (Ctrl+S)`;
+  $("known").textContent = number(known);
+}
+
+export function drawClasses({ classes, current }, choose) {
+  const button = (name) =>
+    el("button", { ariaCurrent: name === current.class, onclick: () => choose(name) }, name);
+  refill($("classes"), classes.map(button));
+}
+
+export function drawRecipe(current) {
+  const largest = Math.abs(current.terms[0]?.weight ?? 1);
+  const line = ({ class: name, weight }) => {
+    const bar = el("i", { className: weight < 0 ? "minus" : "plus" });
+    return el(
+      "div",
+      { title: name },
+      el("b", {}, signed(weight, 2)),
+      el("span", {}, name.split(", ")[0]),
+      el("span", { className: "track" }, sized(bar, Math.abs(weight) / largest)),
+    );
+  };
+  $("formula").replaceChildren(...current.terms.map(line));
+  $("formula").title = current.formula;
+  $("shares").textContent = current.shares;
+  $("reliability").textContent = current.reliability.toFixed(2);
+  sized($("reliability-bar"), current.reliability).className = current.advice ? "weak" : "";
+  $("advice").hidden = !current.advice;
+  $("advice").textContent =
+    current.unrelated && !current.examples
+      ? "No known class resembles it. Mark a few right ones to teach it."
+      : "Expect a weak start. Each right mark helps.";
+  // Words that are being typed stay until they are sent, or the class changes.
+  const saved = current.description ?? "";
+  if ($("words").dataset.name !== current.class || $("words").defaultValue !== saved) {
+    $("words").dataset.name = current.class;
+    $("words").value = $("words").defaultValue = saved;
+  }
+  $("reword-button").hidden = $("words").value === saved;
+}
+
+export function drawQuestion({ current, progress, modality }) {
+  const [card, ...queue] = current.offered;
+  $("question").classList.toggle("idle", !card);
+  for (const id of ["yes", "no", "skip"]) $(id).disabled = !card;
+  if (card) $("prompt").replaceChildren("Is this ", el("b", {}, current.class), "?");
+  else $("prompt").textContent = progress.busy ? `Waiting for ${modality}s…` : "Nothing left to ask";
+  $("subject-facts").textContent = card
+    ? `${percent(card.chance)} likely. Best known class: ${card.was}.`
+    : "";
+  if ($("subject").dataset.key !== (card?.key ?? "")) {
+    $("subject").dataset.key = card?.key ?? "";
+    $("subject").replaceChildren(...(card ? [likeness(card, true)] : []));
+  }
+  $("subject").title = card?.label ?? "";
+  $("subject").onclick = () => card && enlarge(card);
+  $("queue").replaceChildren(...queue.map((next) => likeness(next)));
+  $("coming").hidden = !queue.length;
+}
+
+export function drawTabs({ current, progress, modality }, focus) {
+  for (const tab of $("tabs").querySelectorAll("[data-tab]")) {
+    tab.ariaPressed = tab.dataset.tab === focus.tab;
+  }
+  $("tally").textContent = `${number(current.examples)} ✓ ${number(current.negatives)} ✕`;
+  $("taken-count").textContent = number(current.taken);
+  $("loser").hidden = focus.loser === null;
+  $("loser").textContent = `from ${focus.loserName} ✕`;
+  $("more").hidden = current.listed.length < focus.limit || current.listed_total <= focus.limit;
+  $("nothing").hidden = current.listed.length > 0;
+  $("nothing").textContent = {
+    best: progress.busy ? "Matches appear as the folder is read." : `No ${modality} could be read.`,
+    marked: "Nothing in this folder is marked yet. Answer the question above, or mark a match.",
+    taken: "Nothing is taken. Mark a few right ones, or raise the dial.",
+  }[focus.tab];
+}
+
+export function drawDial({ current, classes }, isMoving) {
+  const { shift, reach, counts } = current.dial;
+  if (!isMoving) {
+    Object.assign($("dial"), { min: -reach, max: reach });
+    $("dial").value = shift;
+    $("shift").textContent = signed(shift, 1);
+  }
+  $("reset").hidden = shift === 0;
+  $("dial-scope").hidden = classes.length < 2;
+
+  // On a root scale, the first few inputs show beside the thousands at the far end.
+  const height = (count) => 39 - 38 * Math.sqrt(count / Math.max(counts.at(-1), 1));
+  const points = counts.map((count, stop) => [(100 * stop) / (counts.length - 1), height(count)]);
+  const now = 50 + (50 * shift) / reach;
+  const area = (line) => `M0,40 ${line.join(" ")} V40Z`;
+  $("curve-all").setAttribute("d", area(points));
+  const passed = [...points.filter(([x]) => x < now), [now, height(current.taken)]];
+  $("curve-taken").setAttribute("d", area(passed));
+}
+
+export function drawLosers({ current, modality }, focus, choose) {
+  $("taken-summary").textContent = current.taken
+    ? `${counted(current.taken, modality)} now ${current.taken === 1 ? "goes" : "go"} to ${current.class}.`
+    : `No ${modality} goes to ${current.class} yet.`;
+  const button = (loser) =>
+    el(
+      "button",
+      { ariaPressed: focus.loser === loser.row, onclick: () => choose(loser) },
+      el("span", { className: "name" }, loser.name),
+      el("span", { className: "muted small" }, `${number(loser.lost)} of ${number(loser.had)}`),
+      el("span", { className: "meter" }, sized(el("span"), loser.lost / loser.had)),
+      modality === "image" &&
+        el("span", { className: "thumbs" }, ...loser.keys.map((key) => picture(key))),
+    );
+  refill($("losers"), current.losers.map(button));
+}

@@ -1,0 +1,158 @@
+"""What the page shows, as JSON."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from classgraft.classifier.gallery import Standings
+from classgraft.classifier.revising import marks_on
+from classgraft.core import selection
+from classgraft.core.head import Array
+from classgraft.report.samples import excerpt
+from classgraft.results.explanation import short
+from classgraft.studio.collection import Collection
+from classgraft.studio.session import Session
+
+OFFERED = 5
+MOST_LOSERS, PER_LOSER = 8, 4
+MOST_FAILURES = 50
+DIAL_STEPS = 60
+CHARACTERS = 600
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What the page is looking at.
+
+    `tab` is best, marked or taken. `loser` narrows the last to one known class's row.
+    `skipped` holds the keys of inputs not to offer.
+    """
+
+    name: str | None = None
+    tab: str = "best"
+    loser: int | None = None
+    limit: int = 24
+    skipped: list[str] = field(default_factory=list)
+
+
+def progress(collection: Collection) -> dict[str, Any]:
+    return {
+        "busy": collection.is_busy,
+        "done": collection.done,
+        "total": len(collection.items),
+        "error": collection.error,
+        "failed": len(collection.failures),
+        "failures": [message for _, message in collection.failures[:MOST_FAILURES]],
+    }
+
+
+def page(session: Session, collection: Collection, focus: Focus) -> dict[str, Any]:
+    # Read first, so that the page never hears "finished" with a ranking from before the end.
+    embedding = progress(collection)
+    model, changes = session.work
+    added, current = model.added, None
+    if added:
+        name = focus.name if focus.name in added else added[-1]
+        current = _ClassView(collection, collection.gallery.standings(model), name).shown(focus)
+    return {
+        "modality": model.modality,
+        "folder": collection.root.name,
+        "known": model.catalog.n_known,
+        "destination": str(session.destination),
+        "unsaved": len(changes),
+        "undo": str(changes[-1]) if changes else None,
+        "progress": embedding,
+        "classes": added,
+        "current": current,
+    }
+
+
+class _ClassView:
+    def __init__(self, collection: Collection, standings: Standings, name: str) -> None:
+        self.collection, self.gallery = collection, collection.gallery
+        self.model, self.standings, self.name = standings.model, standings, name
+        self.contest = standings.contest
+        self.odds = standings.log_odds(name)
+        #: The inputs on which this class beats the other added ones, and those that it wins.
+        self.leads = self.contest.best_new == self.model.catalog.index.find(name)
+        self.taken = self.leads & (self.model.shift > self.contest.tipping)
+
+    def shown(self, focus: Focus) -> dict[str, Any]:
+        explanation = self.model.explain(self.name)
+        skipped = (row for row in map(self.gallery.find, focus.skipped) if row is not None)
+        offered = self.gallery.next_to_mark(self.model, self.name, self.odds, OFFERED, skipped)
+        listed = self._listed(focus)
+        return {
+            **explanation.to_dict(leading_only=True),
+            "description": explanation.description,
+            "shares": explanation.shares,
+            "unrelated": explanation.unrelated,
+            "offered": self._cards(offered),
+            "listed": self._cards(self._best(listed, focus.limit)),
+            "listed_total": int(listed.sum()),
+            "taken": int(self.taken.sum()),
+            "losers": self._losers(),
+            "dial": self._dial(),
+        }
+
+    def _listed(self, focus: Focus) -> Array:
+        if focus.tab == "marked":
+            rows = np.fromiter(self.gallery.marked(self.model, self.name), int)
+            rows = rows[rows < len(self.odds)]
+            told = marks_on(self.model, self.gallery.take(rows))
+            own = rows[np.array([self.name in marks for marks in told], bool)]
+            return np.isin(np.arange(len(self.odds)), own)
+        if focus.tab == "taken":
+            return self.taken if focus.loser is None else self._taken_from(focus.loser)
+        return np.ones(len(self.odds), bool)
+
+    def _taken_from(self, row: int) -> Array:
+        return self.taken & (self.contest.best_known == row)
+
+    def _best(self, among: Array, count: int) -> Array:
+        rows = np.flatnonzero(among)
+        return rows[selection.best(self.odds[rows], count)]
+
+    def _losers(self) -> list[dict[str, Any]]:
+        had = np.bincount(self.contest.best_known)
+        lost = np.bincount(self.contest.best_known[self.taken])
+        return [
+            {
+                "row": row,
+                "name": short(self.model.catalog.names[row]),
+                "lost": int(lost[row]),
+                "had": int(had[row]),
+                "keys": list(map(self.gallery.key, self._best(self._taken_from(row), PER_LOSER))),
+            }
+            for row in selection.best(lost, MOST_LOSERS).tolist()
+            if lost[row]
+        ]
+
+    def _dial(self) -> dict[str, Any]:
+        """The dial's reach each way, and how many inputs the class would take along it."""
+        reach = 5 * math.ceil(max(self.standings.spread, abs(self.model.shift), 1) / 5)
+        stops = np.linspace(-reach, reach, DIAL_STEPS + 1)
+        counts = np.searchsorted(np.sort(self.contest.tipping[self.leads]), stops)
+        return {"shift": self.model.shift, "reach": reach, "counts": counts.tolist()}
+
+    def _cards(self, rows: Array) -> list[dict[str, Any]]:
+        cards = []
+        for row, told in zip(rows, marks_on(self.model, self.gallery.take(rows)), strict=True):
+            item = self.collection.item(row)
+            others = (name for name, right in told.items() if right and name != self.name)
+            cards.append(
+                {
+                    "key": self.gallery.key(row),
+                    "label": self.collection.label(item),
+                    "text": excerpt(item.value, CHARACTERS)
+                    if isinstance(item.value, str)
+                    else None,
+                    "chance": float(np.exp(-np.logaddexp(0, -self.odds[row]))),
+                    "was": short(self.model.catalog.names[self.contest.best_known[row]]),
+                    "right": told.get(self.name),
+                    "example_of": next(others, None),
+                }
+            )
+        return cards
