@@ -1,19 +1,39 @@
 """What every model family provides. Importing this imports no framework."""
 
+import copy
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+import numpy as np
+
 from classgraft.core.head import Array, Head
+from classgraft.errors import ModelError
 
 if TYPE_CHECKING:
     import torch
 
-    from classgraft.backends.preprocessing import ImagePreprocessing
+    from classgraft.backends.preprocessing import ImagePreprocessing, Preprocessor
 
 Modality: TypeAlias = Literal["image", "text"]
 Batch: TypeAlias = dict[str, Array]
+
+_LOADING_CODE = {
+    "classgraft": 'import classgraft as cg\n\nmodel = cg.load("{folder}")',
+    "timm": 'import timm\n\nmodel = timm.create_model("local-dir:{folder}", pretrained=True).eval()\n'
+    'classes = model.pretrained_cfg["label_names"]',
+    "image-classification": "from transformers import pipeline\n\n"
+    'model = pipeline("image-classification", "{folder}")',
+    "text-classification": "from transformers import pipeline\n\n"
+    'model = pipeline("text-classification", "{folder}")',
+    "onnx": 'import onnxruntime\n\nmodel = onnxruntime.InferenceSession("{folder}/model.onnx")',
+    "torch": "from safetensors.torch import load_file\n\n"
+    "# Load this into your own module, built with an output for every class.\n"
+    'state = load_file("{folder}/model.safetensors")',
+}
 
 
 class Backbone(ABC):
@@ -31,10 +51,19 @@ class Backbone(ABC):
     image_preprocessing: "ImagePreprocessing | None" = None
     #: The encoder whose text vectors lie in this backbone's feature space, if there is one.
     text_tower: str | None = None
+    #: The device that the user asked for. None leaves the choice open.
+    device: str | None = None
+    #: Where the backbone first came from, for people.
+    origin: str = "a backbone"
+    #: Turns inputs into a batch. Unlike the attributes above, this may load the model.
+    preprocessor: "Preprocessor"
 
-    @abstractmethod
     def prepare(self, inputs: Sequence[Any]) -> Batch:
-        """Preprocess RGB images or texts into the model's named input arrays. Thread-safe."""
+        """Preprocess RGB images or texts into the model's named input arrays. Thread-safe.
+
+        An image model also takes an array of images that are preprocessed already.
+        """
+        return self.preprocessor(inputs)
 
     @abstractmethod
     def run(self, batch: Batch) -> Array:
@@ -46,6 +75,31 @@ class Backbone(ABC):
         It is shared, so copy it before changing it. None where the model is not PyTorch's.
         """
         return None
+
+    def write_onnx(self, path: Path) -> None:
+        """Write an ONNX graph from a batch of any size to `features`."""
+        raise ModelError(f"{self.origin} cannot be converted to ONNX.")
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        """Write the backbone alone into an empty folder, and return the settings to open it."""
+        from classgraft.backends.onnx_models import write_backbone
+
+        return write_backbone(self, folder)
+
+    def tuned(self, module: "torch.nn.Module") -> "Backbone":
+        """Return this backbone with the weights of a trained copy of `module()`."""
+        raise ModelError(f"{self.origin} is not a PyTorch model, so it cannot be fine-tuned.")
+
+    def summary(self) -> dict[str, Any]:
+        """Return the attributes as JSON, so that a saved model has them without loading."""
+        steps = self.image_preprocessing
+        return {
+            "modality": self.modality,
+            "fingerprint": self.fingerprint,
+            "preprocessing": self.preprocessing,
+            "image_preprocessing": asdict(steps) if steps else None,
+            "text_tower": self.text_tower,
+        }
 
 
 class Backend(ABC):
@@ -60,10 +114,37 @@ class Backend(ABC):
     head: Head
     #: None where inputs are feature arrays.
     backbone: Backbone | None
+    #: The dtype of the model's own head where it is narrower than that of `head`.
+    precision: str | None = None
+    #: Which library, or which of its pipelines, loads a saved folder.
+    loader: str = "classgraft"
 
     def representable(self, rows: Array) -> Array:
         """Round new weights or biases to what the model's dtype can hold."""
+        if self.precision == "float16":
+            rows = rows.astype(np.float16)
+        elif self.precision == "bfloat16":
+            # NumPy has no bfloat16, which is the upper half of a float32.
+            bits = rows.astype(np.float32).view(np.uint32)
+            rows = ((bits + 0x8000) & 0xFFFF0000).view(np.float32)
         return rows.astype(self.head.weights.dtype)
+
+    def with_tuned_backbone(self, module: "torch.nn.Module") -> "Backend":
+        """Return this model with the weights of a trained copy of `backbone.module()`."""
+        if self.backbone is None:
+            raise ModelError("This model reads feature arrays, so it has no backbone to fine-tune.")
+        tuned = copy.copy(self)
+        tuned.backbone = self.backbone.tuned(module)
+        return tuned
+
+    def summary(self) -> dict[str, Any]:
+        """Return the settings that every family saves."""
+        return {
+            "origin": self.origin,
+            "loader": self.loader,
+            "precision": self.precision,
+            "backbone": self.backbone.summary() if self.backbone else None,
+        }
 
     @abstractmethod
     def native(self, head: Head, classes: Sequence[str]) -> Any:
@@ -76,6 +157,19 @@ class Backend(ABC):
         Returns the JSON settings that `backends.reopen` needs to open them again.
         """
 
-    @abstractmethod
     def loading_code(self, folder: str) -> str:
         """Return the Python that loads a saved folder, for its model card."""
+        return _LOADING_CODE[self.loader].format(
+            folder=json.dumps(folder, ensure_ascii=False)[1:-1]
+        )
+
+
+class TextEncoder(ABC):
+    """Embeds class names and descriptions."""
+
+    #: True where the vectors lie in a space shared with images, as for CLIP and SigLIP.
+    visual: bool
+
+    @abstractmethod
+    def embed(self, texts: Sequence[str]) -> Array:
+        """Return unit vectors (texts, width). All of a long text counts."""

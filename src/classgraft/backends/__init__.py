@@ -1,0 +1,27 @@
+"""Every model family behind one interface. Importing this imports no framework."""
+
+from classgraft.backends.bare_heads import bare
+from classgraft.backends.base import Backbone, Backend, Batch, Modality, TextEncoder
+from classgraft.backends.opening import (
+    open_backbone,
+    open_model,
+    open_text_encoder,
+    zero_shot_parts,
+)
+from classgraft.backends.preprocessing import ImagePreprocessing
+from classgraft.backends.saved import reopen
+
+__all__ = [
+    "Backbone",
+    "Backend",
+    "Batch",
+    "ImagePreprocessing",
+    "Modality",
+    "TextEncoder",
+    "bare",
+    "open_backbone",
+    "open_model",
+    "open_text_encoder",
+    "reopen",
+    "zero_shot_parts",
+]

@@ -1,0 +1,69 @@
+"""Reading a transformers image processor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL.Image import Resampling
+
+from classgraft.backends.base import Batch
+from classgraft.backends.preprocessing import (
+    ImagePreprocessing,
+    LibraryImages,
+    Preprocessor,
+    simplified,
+)
+from classgraft.backends.sources import explained
+
+
+@dataclass(frozen=True)
+class _AllImages:
+    processor: Any
+    mode: str
+
+    def __call__(self, images: Sequence[Any]) -> Batch:
+        batch = self.processor([image.convert(self.mode) for image in images], return_tensors="pt")
+        return {
+            name: (values.float() if values.is_floating_point() else values).numpy()
+            for name, values in batch.items()
+        }
+
+
+def from_processor(processor: Any, channels: int = 3) -> Preprocessor:
+    transform = _AllImages(processor, "L" if channels == 1 else "RGB")
+    description = f"{type(processor).__name__}, size {_sides(getattr(processor, 'size', None))}"
+    with explained("The image processor does not turn images into arrays of one shape"):
+        library = LibraryImages(transform, description, "pixel_values")
+        return simplified(library, _guesses(processor, channels))
+
+
+def _sides(size: Any) -> dict[str, int]:
+    sides = size if isinstance(size, dict) else getattr(size, "__dict__", {})
+    return {key: value for key, value in sides.items() if value}
+
+
+def _guesses(processor: Any, channels: int) -> Iterator[ImagePreprocessing]:
+    """Yield the ways in which processors read their settings. `simplified` checks each."""
+    size = _sides(getattr(processor, "size", None))
+    resize: Any = size.get("shortest_edge") or (size.get("height"), size.get("width"))
+    if resize == (None, None):
+        return
+    crop: Any = (resize, resize) if isinstance(resize, int) else resize
+    if getattr(processor, "do_center_crop", False):
+        sides = _sides(processor.crop_size)
+        crop = sides["height"], sides["width"]
+    mean, std = (0.0,) * channels, (1.0,) * channels
+    if getattr(processor, "do_normalize", False):
+        mean, std = (
+            tuple(np.resize(values, channels).tolist())
+            for values in (processor.image_mean, processor.image_std)
+        )
+    resample = getattr(processor, "resample", None)
+    interpolation = Resampling(resample if isinstance(resample, int) else 2).name.lower()
+    resizes = [resize, crop]
+    if isinstance(resize, int):
+        resizes.append(int(resize / (getattr(processor, "crop_pct", None) or 0.875)))
+    for candidate in resizes:
+        for floor_crop in (True, False):
+            yield ImagePreprocessing(candidate, crop, interpolation, mean, std, floor_crop)

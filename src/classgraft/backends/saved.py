@@ -1,0 +1,178 @@
+"""Opening what a backend wrote. No framework is imported until something needs the weights."""
+
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from classgraft.backends.bare_heads import BACKBONE_FOLDER, TEXT_TOWER_FOLDER, BareBackend
+from classgraft.backends.base import Backbone, Backend, Batch
+from classgraft.backends.labels import ANY_NAMES
+from classgraft.backends.opening import open_backbone, open_model
+from classgraft.backends.preprocessing import ImagePreprocessing, Preprocessor
+from classgraft.backends.sources import explained
+from classgraft.core.head import Array, Head
+from classgraft.errors import ModelError
+
+if TYPE_CHECKING:
+    import torch
+
+Loaded = TypeVar("Loaded")
+
+
+def reopen(
+    folder: Path,
+    family: str,
+    settings: dict[str, Any],
+    classes: Sequence[str],
+    head: Head,
+    *,
+    device: str | None = None,
+) -> Backend:
+    """Open a folder that `Backend.write` filled, given its known `classes` and `head`."""
+    folder = Path(folder).resolve()
+    with explained(f"The settings in {folder} are damaged"):
+        if family == BareBackend.family:
+            backbone = settings["backbone"] and SavedBackbone(
+                folder, settings, device, lambda: _load_backbone(folder, settings, device)
+            )
+            backend = BareBackend(head, classes, backbone)
+            backend.origin = settings["origin"]
+            return backend
+        if family not in ("timm", "transformers", "onnx", "torch"):
+            raise ModelError(f"{folder} holds a model of the unknown family {family!r}.")
+        return SavedBackend(folder, family, settings, classes, head, device)
+
+
+class _Once(Generic[Loaded]):
+    """Loads at most once, whichever thread asks first."""
+
+    def __init__(self, load: Callable[[], Loaded]) -> None:
+        self._load, self._lock = load, threading.Lock()
+        self._loaded: Loaded | None = None
+
+    def __call__(self) -> Loaded:
+        with self._lock:
+            if self._loaded is None:
+                self._loaded = self._load()
+            return self._loaded
+
+
+class SavedBackbone(Backbone):
+    def __init__(
+        self,
+        folder: Path,
+        settings: dict[str, Any],
+        device: str | None,
+        load: Callable[[], Backbone | None],
+    ) -> None:
+        own = settings["backbone"]
+        self.origin, self.device = settings["origin"], device
+        self.modality, self.fingerprint = own["modality"], own["fingerprint"]
+        self.preprocessing, self.text_tower = own["preprocessing"], own["text_tower"]
+        if steps := own["image_preprocessing"]:
+            self.image_preprocessing = ImagePreprocessing.from_json(steps)
+        if self.text_tower and (Path(self.text_tower).anchor or ".." in self.text_tower):
+            raise ModelError(f"{folder} refers to {self.text_tower!r}, which lies outside it.")
+        if own.get("holds_text_tower"):
+            self.text_tower = str(folder / TEXT_TOWER_FOLDER)
+        self.loaded = _Once(lambda: self._checked(load(), folder))
+
+    def _checked(self, backbone: Backbone | None, folder: Path) -> Backbone:
+        # After the dash comes a digest of the layers, which a library's next release may rename.
+        if (
+            backbone is None
+            or backbone.fingerprint.partition("-")[0] != self.fingerprint.partition("-")[0]
+            or backbone.image_preprocessing != self.image_preprocessing
+        ):
+            raise ModelError(
+                f"The backbone in {folder} is not the one that this model was saved with. "
+                "If the folder has been saved over, load it again."
+            )
+        backbone.fingerprint, backbone.text_tower = self.fingerprint, self.text_tower
+        backbone.origin = self.origin
+        return backbone
+
+    @property
+    def preprocessor(self) -> Preprocessor:  # type: ignore[override]
+        return self.loaded().preprocessor
+
+    def run(self, batch: Batch) -> Array:
+        return self.loaded().run(batch)
+
+    def module(self) -> "torch.nn.Module | None":
+        return self.loaded().module()
+
+    def write_onnx(self, path: Path) -> None:
+        self.loaded().write_onnx(path)
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        return self.loaded().write(folder)
+
+    def tuned(self, module: "torch.nn.Module") -> Backbone:
+        return self.loaded().tuned(module)
+
+
+class SavedBackend(Backend):
+    """A model in a library's own files. They hold the added rows too, which `head` replaces."""
+
+    backbone: SavedBackbone | None
+
+    def __init__(
+        self,
+        folder: Path,
+        family: str,
+        settings: dict[str, Any],
+        classes: Sequence[str],
+        head: Head,
+        device: str | None,
+    ) -> None:
+        self.family, self.classes, self.head = family, tuple(classes), head
+        self.origin, self.precision = settings["origin"], settings["precision"]
+        self.loader = settings["loader"]
+        self._load = _Once(lambda: self._open(folder, settings, device))
+        self.backbone = settings["backbone"] and SavedBackbone(
+            folder, settings, device, lambda: self._load().backbone
+        )
+
+    def _open(self, folder: Path, settings: dict[str, Any], device: str | None) -> Backend:
+        backend: Backend
+        if self.family == "torch":
+            from classgraft.backends.torch_modules import StateBackend
+
+            has_backbone = settings["backbone"] is not None
+            backbone = _load_backbone(folder, settings, device) if has_backbone else None
+            backend = StateBackend(folder, settings, backbone)
+        else:
+            source = folder / "model.onnx" if self.family == "onnx" else folder
+            backend = open_model(source, classes=ANY_NAMES, device=device)
+        backend.origin, backend.head, backend.classes = self.origin, self.head, self.classes
+        return backend
+
+    def loaded(self) -> Backend:
+        if self.backbone:
+            self.backbone.loaded()
+        return self._load()
+
+    def native(self, head: Head, classes: Sequence[str]) -> Any:
+        return self.loaded().native(head, classes)
+
+    def write(self, folder: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
+        return self.loaded().write(folder, head, classes)
+
+    def with_tuned_backbone(self, module: "torch.nn.Module") -> Backend:
+        return self.loaded().with_tuned_backbone(module)
+
+
+def _load_backbone(folder: Path, settings: dict[str, Any], device: str | None) -> Backbone:
+    own = settings["backbone"]
+    if own["kind"] == "onnx":
+        from classgraft.backends.onnx_models import read_backbone
+
+        return read_backbone(folder / BACKBONE_FOLDER, device)
+    if own["kind"] == "unit":
+        from classgraft.backends.sources import locate
+        from classgraft.backends.towers import open_image_tower
+
+        return open_image_tower(locate(folder / BACKBONE_FOLDER), device, unit_length=True)
+    return open_backbone(folder / BACKBONE_FOLDER, device=device)
