@@ -8,8 +8,10 @@ import click
 from classgraft import progress
 from classgraft.cli import (
     asking,
+    cache,
     changing,
     describe,
+    embed,
     evaluating,
     options,
     printing,
@@ -54,6 +56,8 @@ class Commands(click.Group):
         describe.describe,
         changing.train,
         changing.export,
+        embed.embed,
+        cache.cache,
         protocol.protocol,
     ],
 )

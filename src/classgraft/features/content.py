@@ -1,7 +1,6 @@
 """Knowing an input by its content, and opening it for the backbone."""
 
 import hashlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,8 @@ _BLOCK = 2**16
 
 def stamp(path: Path) -> tuple[int, ...]:
     """Return what changes when a file does."""
-    return _stamp(path.stat())
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +36,8 @@ class Content:
             return cls(item, hashlib.sha256(b"%d %d " % image.size + image.tobytes()).hexdigest())
         digest = hashlib.sha256()
         try:
+            before = stamp(item.value)
             with item.value.open("rb", buffering=0) as file:
-                before = _stamp(os.fstat(file.fileno()))
                 # Stopping at the size that it had keeps an endless device from hanging the job.
                 for _ in range(0, before[0], _BLOCK):
                     digest.update(file.read(_BLOCK))
@@ -54,16 +54,12 @@ class Content:
         image = open_image(self.item.value, name=self.item.name, at_least=at_least)
         try:
             # Or the new picture's features would be cached under the old one's digest.
-            changed = isinstance(self.item.value, Path) and stamp(self.item.value) != self.stamp
+            touched = isinstance(self.item.value, Path) and stamp(self.item.value) != self.stamp
         except OSError as error:
             raise _unreadable(self.item, error) from error
-        if changed:
+        if touched and Content.of(self.item).key != self.key:
             raise InputError(f"{self.item.name} changed while it was being read. Try again.")
         return image
-
-
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 def _unreadable(item: "Item", error: OSError) -> InputError:

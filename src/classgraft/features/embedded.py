@@ -32,6 +32,15 @@ class Embedded:
     def __repr__(self) -> str:
         return f"Embedded({len(self)} inputs, {len(self.failures)} failures)"
 
+    @property
+    def span(self) -> int:
+        """How many inputs this covers, read or not."""
+        return len(self) + len(self.failures)
+
+    def moved(self, offset: int) -> "Embedded":
+        """Return this as it stands after `offset` more inputs."""
+        return replace(self, positions=self.positions + offset)
+
     def take(self, indices: Sequence[int] | Array) -> "Embedded":
         """Return these rows, by index or by mask, with their positions and without failures."""
         rows = np.arange(len(self))[np.asarray(indices) if len(indices) else []]

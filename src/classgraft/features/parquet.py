@@ -19,10 +19,13 @@ def read_embedded(path: str | Path, fingerprint: str) -> Iterator[Embedded]:
     import pyarrow.parquet as pq
 
     try:
-        with Path(path).open("rb") as source, pq.ParquetFile(source, pre_buffer=False) as file:
+        with (
+            Path(path).open("rb") as source,
+            pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True) as file,
+        ):
             _check_backbone(path, (file.schema_arrow.metadata or {}).get(_FINGERPRINT), fingerprint)
             start = 0
-            for batch in file.iter_batches(_ROWS_PER_GROUP):
+            for batch in file.iter_batches(_ROWS_PER_GROUP, use_threads=False):
                 yield _from_batch(batch, start, fingerprint)
                 start += len(batch)
     except InputError:
@@ -34,16 +37,23 @@ def read_embedded(path: str | Path, fingerprint: str) -> Iterator[Embedded]:
 
 
 def write_embedded(path: Path, chunks: Iterable[Embedded], fingerprint: str) -> None:
-    """Write chunks as one file. An input that failed keeps a row, which holds the reason."""
+    """Write a stream's chunks in order. An input that failed keeps a row, with the reason."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     texts = ["input", "class", "digest", "error"]
     columns = [*((name, pa.string()) for name in texts), ("features", pa.list_(pa.float32()))]
     schema = pa.schema(columns, metadata={_FINGERPRINT: fingerprint})
-    with pq.ParquetWriter(path, schema, use_dictionary=["class"]) as writer:
+    start = 0
+    with pq.ParquetWriter(
+        path, schema, use_dictionary=["class"], write_page_checksum=True
+    ) as writer:
         for chunk in chunks:
-            writer.write_table(pa.table(_to_columns(chunk), schema), _ROWS_PER_GROUP)
+            covered = np.arange(start, start + chunk.span)
+            positions = np.concatenate([chunk.positions, np.setdiff1d(covered, chunk.positions)])
+            table = pa.table(_to_columns(chunk), schema).take(np.argsort(positions))
+            writer.write_table(table, _ROWS_PER_GROUP)
+            start += chunk.span
 
 
 def _check_backbone(path: str | Path, found: bytes | None, expected: str) -> None:
@@ -59,18 +69,25 @@ def _check_backbone(path: str | Path, found: bytes | None, expected: str) -> Non
 def _to_columns(chunk: Embedded) -> dict[str, list[Any]]:
     good, bad = [None] * len(chunk), [None] * len(chunk.failures)
     return {
-        "input": chunk.names + [name for name, _ in chunk.failures],
-        "class": [*(chunk.labels or good), *bad],
+        "input": _as_utf8([*chunk.names, *(name for name, _ in chunk.failures)]),
+        "class": [*(_as_utf8(chunk.labels or ()) or good), *bad],
         "digest": [*chunk.keys, *bad],
-        "error": [*good, *(message for _, message in chunk.failures)],
+        "error": [*good, *_as_utf8(message for _, message in chunk.failures)],
         "features": [*chunk.features, *bad],
     }
+
+
+def _as_utf8(texts: Iterable[str]) -> list[str]:
+    """A file's name may hold bytes that are no text."""
+    return [text.encode(errors="backslashreplace").decode() for text in texts]
 
 
 def _from_batch(batch: Any, start: int, fingerprint: str) -> Embedded:
     failed = batch["error"].is_valid().to_numpy(zero_copy_only=False)
     good, bad = batch.filter(~failed), batch.filter(failed)
     values = np.array(good["features"].flatten(), np.float32)
+    if not np.isfinite(values).all():
+        raise ValueError("it holds NaN or infinity")
     labels = good["class"].to_pylist()
     return Embedded(
         features=values.reshape(len(good), -1 if len(good) else 0),

@@ -69,7 +69,7 @@ class Runner:
         return not self._may_convert or self._batches >= 2
 
     def engine(self, expected: int, sample: Callable[[], Sequence[Any]], *, steady: bool) -> Engine:
-        """Return the best engine for `expected` more inputs. `sample` gives a few to prove it on."""
+        """Return the best engine for `expected` more inputs. `sample` gives a few of them."""
         with self._choosing:
             if self._may_convert:
                 self._consider_graph(expected, sample)
