@@ -79,7 +79,7 @@ def fill_descriptions(
     if are_placeholders(sheet.names) and not sheet.names[0].isdecimal():
         raise InputError(f"{sheet.names[0]!r} says nothing about a class. Name the classes first.")
     if output.is_file():
-        _resume(sheet, table, path, output)
+        _resume(sheet, table, output)
 
     def save() -> None:
         # Only CSV leaves it to the reader to tell numbers from text.
@@ -130,22 +130,21 @@ def _fill(
     return Described(written, len(sheet.rows) - len(empty))
 
 
-def _resume(sheet: _Sheet, table: Table, path: Path, output: Path) -> None:
+def _resume(sheet: _Sheet, table: Table, output: Path) -> None:
     """Take over the descriptions in `output`, and refuse if anything else there would be lost."""
-    if path.exists() and output.samefile(path):
-        if not table.is_bare:
-            raise SaveError(
-                f"Writing {output} again would lose its titles, formatting or nesting. "
-                "Give -o another name."
-            )
-        return
     if not output.stat().st_size:
         return
-    advice = "Give -o another name, or go on from that file by giving it as the table."
     try:
-        earlier = _Sheet.of(read_class_table(output))
+        existing = read_class_table(output)
+        earlier = _Sheet.of(existing)
     except InputError as error:
         raise SaveError(f"{output} exists, and is no class table. Give -o another name.") from error
+    if not existing.is_bare:
+        raise SaveError(
+            f"Writing over {output} would lose its titles, formatting, formulas or nesting. "
+            "Give -o another name."
+        )
+    advice = "Give -o another name, or go on from that file by giving it as the table."
     rows = dict(zip(_keys(sheet.names), sheet.rows, strict=True))
     for key, cells in zip(_keys(earlier.names), earlier.rows, strict=True):
         row = rows.get(key)
@@ -155,9 +154,9 @@ def _resume(sheet: _Sheet, table: Table, path: Path, output: Path) -> None:
             row[sheet.text], row[sheet.source] = cells[earlier.text], cells[earlier.source]
         # The user's own text, added to the table since, takes the place of a model's.
         replaced = {earlier.text, earlier.source} if MODEL_WRITTEN in cells[earlier.source] else ()
-        present = set(zip(sheet.header, row, strict=True))
+        present = set(zip(sheet.header, map(_typed, row), strict=True))
         for column, (heading, cell) in enumerate(zip(earlier.header, cells, strict=True)):
-            if cell and column not in replaced and (heading, cell) not in present:
+            if cell and column not in replaced and (heading, _typed(cell)) not in present:
                 raise SaveError(
                     f"{output} has another {heading!r} for {key[0]!r} than {table.source}. {advice}"
                 )
@@ -174,9 +173,9 @@ def _keys(names: list[str]) -> list[tuple[str, int]]:
 
 
 def _typed(cell: str) -> Any:
-    """Return a number if it reads back as this very text, so `007` and `1.10` stay text."""
+    """Return a number if it prints as this very text, so `007` and `1.10` stay text."""
     with suppress(ValueError):
         number = float(cell) if "." in cell else int(cell)
-        if len(cell) <= 15 and str(number) == cell and not cell.endswith(".0"):
+        if len(cell) <= 15 and str(number) == cell:
             return number
     return cell or None

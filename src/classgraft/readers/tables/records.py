@@ -31,7 +31,7 @@ def from_json(text: str, source: str, keys: Sequence[str]) -> Table:
     header = tuple(dict.fromkeys(key for record in records for key in record)) or ("",)
     limits.check_table_cells(len(header) * len(records), source)
     rows_of_text = [[record.get(key, "") for key in header] for record in records]
-    is_bare = entries in (values, values[:1] and values[0]) and all(map(_is_text_only, entries))
+    is_bare = entries in (values, values[:1] and values[0]) and all(map(_is_flat, entries))
     return Table(source, header, rows_of_text, range(1, len(records) + 1), "entry", "", is_bare)
 
 
@@ -40,7 +40,7 @@ def numbered_names(mapping: dict[Any, Any]) -> list[str] | None:
     for pairs in (mapping.items(), ((value, key) for key, value in mapping.items())):
         by_number = {str(number): name for number, name in pairs if isinstance(number, int | str)}
         for start in (0, 1):
-            names = [by_number.get(str(start + row)) for row in range(len(mapping))]
+            names: list[Any] = [by_number.get(str(start + row)) for row in range(len(mapping))]
             # Keras pairs each name with its WordNet id.
             names = [" ".join(n) if _is_texts(n) and _SYNSET.fullmatch(n[0]) else n for n in names]
             if _is_texts(names):
@@ -92,9 +92,13 @@ def _entries(value: Any, source: str, keys: Sequence[str]) -> list[Any]:
             "Fill the gaps, and remove other keys."
         )
     key_values = [member for key, member in value.items() if heading_key(key) in keys]
-    are_columns = all(isinstance(member, list) for member in value.values())
-    if key_values and are_columns and len(set(map(len, lists.values()))) == 1:
-        return [dict(zip(value, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if key_values and len(lists) == len(value):
+        # Columns: a list each, or, as pandas writes them, an object each with the same keys.
+        columns = [dict(enumerate(c)) if isinstance(c, list) else c for c in lists.values()]
+        are_numbered = all(str(row).isdecimal() for row in columns[0])
+        if are_numbered and all(column.keys() == columns[0].keys() for column in columns):
+            named = dict(zip(value, columns, strict=True))
+            return [{key: column[row] for key, column in named.items()} for row in columns[0]]
     # A class may be called `name` or `label`, so one such key does not make a record.
     if key_values and (keys[0] != "name" or "description" in value or len(value) == 1):
         return [value]
@@ -113,7 +117,7 @@ def _record(first: str, key: str, second: str, member: Any) -> dict[str, Any]:
 
 def _flat(record: dict[str, Any]) -> dict[str, str]:
     """Give each member of an inner object, and each number of a vector, a column."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in record.items():
         if isinstance(value, dict):
             inner = _flat(value)
@@ -140,6 +144,6 @@ def _is_texts(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(v, str) for v in value)
 
 
-def _is_text_only(entry: Any) -> bool:
+def _is_flat(entry: Any) -> bool:
     members = entry.values() if isinstance(entry, dict) else [entry]
-    return all(member is None or _is_words(member) for member in members)
+    return all(member is None or isinstance(member, str) for member in members)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from classgraft import limits
 from classgraft.errors import InputError
 
 HEADER_WITHIN = 30
@@ -101,8 +102,8 @@ def from_rows(
         used = {column for row in rows for column, cell in enumerate(row.cells) if cell}
         if len(used) > 1:
             raise no_header(source, rows[0].cells, keys)
-        cells = [[max(row.cells)] for row in rows]
-        return Table(source, ("",), cells, [row.line for row in rows], unit, is_bare=True)
+        entries = [[max(row.cells)] for row in rows]
+        return Table(source, ("",), entries, [row.line for row in rows], unit, is_bare=True)
 
     header = rows[at].cells
     entries_above = [row for row in rows[:at] if not _is_note(row.cells)]
@@ -120,6 +121,7 @@ def from_rows(
         # Files joined end to end repeat their header, and Markdown rules it off.
         if len(headed) == 1 or not (row.cells == header or all(map(_RULE.fullmatch, row.cells)))
     ]
+    limits.check_table_cells(len(body) * end, source)
     for line, cells in body:
         if any(cells[end:]):
             advice = f" Quote any cell that holds {delimiter!r}." if delimiter else ""
@@ -129,10 +131,9 @@ def from_rows(
             )
     if any(any(row.cells[:first]) for row in body):
         first = 0
-    cells = [(row.cells + [""] * (end - len(row.cells)))[first:end] for row in body]
+    entries = [(row.cells + [""] * (end - len(row.cells)))[first:end] for row in body]
     lines = [row.line for row in body]
-    is_bare = at == 0 and bool(delimiter)
-    return Table(source, tuple(header[first:end]), cells, lines, unit, delimiter, is_bare)
+    return Table(source, tuple(header[first:end]), entries, lines, unit, delimiter, at == 0)
 
 
 def no_header(source: str, first_row: list[str], keys: Sequence[str]) -> InputError:

@@ -1,9 +1,11 @@
 """Excel workbooks, read a row at a time so that a small file cannot fill the memory."""
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -28,7 +30,8 @@ def from_workbook(data: bytes, source: str, keys: Sequence[str]) -> Table:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-        limits.check_table_bytes(unpacked, f"Unpacked, {source}")
+            limits.check_table_bytes(unpacked, f"Unpacked, {source}")
+            is_bare = _holds_only_values(archive)
         with warnings.catch_warnings():
             # openpyxl warns of styles and drop-down lists that it would not write back.
             warnings.filterwarnings("ignore", module="openpyxl")
@@ -42,7 +45,14 @@ def from_workbook(data: bytes, source: str, keys: Sequence[str]) -> Table:
             f"{source} is damaged, has a password, or is not an xlsx workbook. "
             "Save it as .xlsx or .csv."
         ) from error
-    return from_rows(rows, source, keys)
+    table = from_rows(rows, source, keys)
+    return replace(table, is_bare=table.is_bare and is_bare)
+
+
+def _holds_only_values(archive: zipfile.ZipFile) -> bool:
+    """Whether there is one sheet, with no formula, cell format, comment, link or drawing."""
+    parts = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
+    return len(parts) == 1 and not re.search(rb'<f[ >]| s="[1-9]', archive.read(parts[0]))
 
 
 def _choose(sheets: list[Any], source: str, keys: Sequence[str]) -> Any:
