@@ -39,37 +39,38 @@ def load(
     image_size: int | None = None,
     crop: float | None = None,
     preprocess: Any = None,
+    multi_label: bool = False,
 ) -> Classifier:
     """Open a hub id, a folder, a checkpoint, an .onnx file or a live model.
 
     `classes` names the rows of a model that has no names, as a list or a file. With a CLIP or
     SigLIP model, it makes a zero-shot classifier. `knowledge` describes the known classes, and
     `encoder` embeds text. `arch`, `image_size` and `crop` open a bare timm checkpoint, and
-    `preprocess` is a live model's transform, processor or tokenizer. `precision="exact"` turns
-    the fast path off, and `cache=False` the cache.
+    `preprocess` is a live model's transform, processor or tokenizer. `multi_label` marks a
+    sigmoid head that cannot say so itself. `precision="exact"` turns the fast path off, and
+    `cache=False` the cache.
     """
     names = None if classes is None else read_names(classes)
-    if isinstance(source, str | PathLike):
-        if folder := find_saved(Path(source).expanduser()):
-            backend, saved = open_saved(folder, device)
-            catalog = saved.state.catalog
-            if names and unique_names(names) not in (
-                catalog.names,
-                catalog.names[: catalog.n_known],
-            ):
-                raise InputError(f"{source} names its classes already. Leave the names out.")
-            reader = Source(backend.backbone, backend.head.width, cache, precision)
-            words = WordEmbedder(catalog.encoder, device, cache)
-            model = Classifier(backend, reader, words, saved.state, saved.grafts)
-            return _redescribed(model, knowledge, encoder)
-        if zero_shot := backends.zero_shot_parts(source, device):
-            backbone, scale, bias = zero_shot
-            if not names:
-                raise InputError(f"{source} has no classes of its own. Give the class names.")
-            catalog = _catalog(names, backbone, knowledge, encoder)
-            tower = WordEmbedder(str(backbone.text_tower), device, cache)
-            head = Head(scale * tower.embed(catalog.entries), np.full(len(names), bias, np.float32))
-            return _fresh(backends.bare(head, names, backbone), catalog, device, cache, precision)
+    if isinstance(source, str | PathLike) and (folder := find_saved(Path(source).expanduser())):
+        backend, saved = open_saved(folder, device)
+        known = saved.state.catalog.names[: len(backend.head)]
+        if names and unique_names(names) not in (known, saved.state.catalog.names):
+            raise InputError(f"{source} names its classes already. Leave the names out.")
+        reader = Source(backend.backbone, backend.head.width, cache, precision)
+        words = WordEmbedder(saved.state.catalog.encoder, device, cache)
+        model = Classifier(backend, reader, words, saved.state, saved.grafts)
+        return _redescribed(model, knowledge, encoder)
+
+    if zero_shot := backends.zero_shot_parts(source, device, preprocess=preprocess):
+        backbone, scale, bias = zero_shot
+        if not names:
+            raise InputError(
+                "A CLIP or SigLIP model has no classes of its own. Pass classes=, or --names FILE."
+            )
+        catalog = _catalog(names, backbone, knowledge, encoder)
+        vectors = WordEmbedder(str(backbone.text_tower), device, cache).embed(catalog.entries)
+        head = Head(scale * vectors, np.full(len(names), bias, np.float32))
+        return _fresh(backends.bare(head, names, backbone), catalog, device, cache, precision)
 
     backend = backends.open_model(
         source,
@@ -79,6 +80,7 @@ def load(
         image_size=image_size,
         crop=crop,
         preprocess=preprocess,
+        multi_label=multi_label,
     )
     catalog = _catalog(backend.classes, backend.backbone, knowledge, encoder)
     return _fresh(backend, catalog, device, cache, precision)
@@ -167,11 +169,17 @@ def _catalog(names: Any, backbone: Backbone | None, knowledge: Any, encoder: Any
     limits.check_class_count(len(names), "The model")
     tower = backbone.text_tower if backbone else None
     usual = TEXT_ENCODER if backbone and backbone.modality == "text" else IMAGE_ENCODER
-    chosen = str(encoder or tower or usual)
+    chosen = _located(encoder) if encoder else tower or usual
     entries = tuple(map(Entry, unique_names(names)))
     return _described(
         Catalog(entries, len(entries), chosen, shared_words=chosen == tower), knowledge
     )
+
+
+def _located(encoder: str | PathLike[str]) -> str:
+    """A saved model must find an encoder's folder from any working directory."""
+    folder = Path(encoder).expanduser()
+    return str(folder.resolve() if folder.is_dir() else encoder)
 
 
 def _described(catalog: Catalog, knowledge: Any) -> Catalog:
@@ -186,15 +194,15 @@ def _described(catalog: Catalog, knowledge: Any) -> Catalog:
 
 def _redescribed(model: Classifier, knowledge: Any, encoder: Any) -> Classifier:
     catalog = _described(model.catalog, knowledge)
-    if encoder is not None and str(encoder) != catalog.encoder:
+    if encoder is not None and _located(encoder) != catalog.encoder:
         backbone = model._backend.backbone
         catalog = replace(
             catalog,
             entries=tuple(replace(entry, words=None) for entry in catalog.entries),
-            encoder=str(encoder),
-            shared_words=backbone is not None and backbone.text_tower == str(encoder),
+            encoder=_located(encoder),
+            shared_words=backbone is not None and backbone.text_tower == _located(encoder),
         )
-        model = replace(model, _words=replace(model._words, source=str(encoder)))
+        model = replace(model, _words=replace(model._words, source=_located(encoder)))
     return (
         model if catalog is model.catalog else model._with(replace(model._state, catalog=catalog))
     )

@@ -249,7 +249,7 @@ class Classifier:
     def evaluate(
         self, inputs: Any, labels: Any = None, *, against: "Classifier | None" = None
     ) -> Evaluation:
-        """Measure accuracy on labelled inputs and, given `against`, what changed since that model."""
+        """Measure accuracy on labelled inputs, and what changed since the model `against`."""
         inputs, rows = self._examples(inputs, labels)
         if against is None:
             return self._scorer.evaluation(inputs, rows)

@@ -1,7 +1,7 @@
 """Whatever users pass as inputs or examples, as features."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -23,7 +23,14 @@ from classgraft.results.predictions import UnreadableInputsError
 #: Rows scored at once, which bounds the logits in memory.
 CHUNK = 2048
 #: Two runs of a backbone on one input agree to this share of the features' length.
-ROUNDING = 1e-5
+ROUNDING = 1e-4
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Inputs whose features are made elsewhere, such as on a cluster, and arrive in order."""
+
+    chunks: Iterable[Embedded]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +107,11 @@ class Source:
         return read_inputs(inputs, self.reader.modality)
 
     def _chunks(self, inputs: Any, steady: bool) -> Iterator[Embedded]:
-        if isinstance(inputs, Embedded):
-            if inputs.fingerprint not in ("", self.fingerprint):
-                raise InputError("These features come from another backbone. Embed them again.")
-            yield from _slices(inputs)
+        if chunks := _as_chunks(inputs):
+            for chunk in chunks:
+                if chunk.fingerprint not in ("", self.fingerprint):
+                    raise InputError("These features come from another backbone. Embed them again.")
+                yield from _slices(chunk)
         elif files := _feature_files(inputs):
             yield from self._from_files(files)
         elif are_features(inputs):
@@ -128,7 +136,7 @@ class Source:
 
 def are_features(inputs: Any) -> bool:
     """Whether inputs are numbers already, rather than images or texts."""
-    if isinstance(inputs, Embedded) or _feature_files(inputs):
+    if _as_chunks(inputs) or _feature_files(inputs):
         return True
     if isinstance(inputs, list | tuple):
         return bool(inputs) and (isinstance(inputs[0], int | float) or are_features(inputs[0]))
@@ -147,6 +155,12 @@ def key_bytes(embedded: Embedded) -> Array:
     )
     joined = b"".join(digest[:KEY_BYTES] for digest in digests)
     return np.frombuffer(joined, np.uint8).reshape(-1, KEY_BYTES)
+
+
+def _as_chunks(inputs: Any) -> Iterable[Embedded]:
+    if isinstance(inputs, Stream):
+        return inputs.chunks
+    return [inputs] if isinstance(inputs, Embedded) else []
 
 
 def _feature_files(inputs: Any) -> list[Path]:

@@ -1,12 +1,13 @@
 """Commands that ask a model about itself or about inputs."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from classgraft.cli import options, printing
+from classgraft.cli import embed, options, printing
 from classgraft.errors import InputError
 
 if TYPE_CHECKING:
@@ -104,8 +105,11 @@ def _print_explanation(explanation: "Explanation") -> None:
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("--top", type=click.IntRange(1), default=1, metavar="K", help="Classes per input.")
 @click.option("-o", "--output", type=Path, metavar="FILE.csv", help="Write a table.")
+@embed.ray_option
 @options.opening
-def predict(model: str, inputs: tuple[str, ...], top: int, output: Path | None) -> None:
+def predict(
+    model: str, inputs: tuple[str, ...], top: int, output: Path | None, ray: str | None
+) -> None:
     """Classify images or texts.
 
     An INPUT is a file, a folder, a text, a table of paths or texts, features from embed, or -
@@ -118,17 +122,20 @@ def predict(model: str, inputs: tuple[str, ...], top: int, output: Path | None) 
       classgraft predict intents "my card has not arrived"
     """
     from classgraft import UnreadableInputsError
+    from classgraft.classifier.sources import Stream
     from classgraft.outputs import check_table_suffix
 
     if output:
         check_table_suffix(output)
-        if any(output.resolve() == Path(name).absolute() for name in inputs):
+        if output.is_file() and any(os.path.isfile(n) and output.samefile(n) for n in inputs):  # noqa: PTH113
             raise InputError(f"{output} is also an input. Write the answers to another file.")
+    classifier = options.load(model)
+    given = Stream(embed.on_cluster(classifier, model, inputs, ray)) if ray else list(inputs)
     failures: list[tuple[str, str]] = []
 
     def readable() -> Iterator["Prediction"]:
         try:
-            yield from options.load(model).predict_each(list(inputs), top=top)
+            yield from classifier.predict_each(given, top=top)
         except UnreadableInputsError as error:
             failures.extend(error.failures)
 

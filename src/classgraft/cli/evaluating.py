@@ -62,7 +62,7 @@ def evaluate(
             raise InputError(f"No example is of a class of {against}, so no drop can be measured.")
         if max_drop is not None and comparison.drop > max_drop + 1e-9:
             raise click.ClickException(
-                f"The older classes lose {comparison.drop:.2f} points, and --max-drop is {max_drop:g}."
+                f"Older classes lose {comparison.drop:.2f} points, and --max-drop is {max_drop:g}."
             )
 
 

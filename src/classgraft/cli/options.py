@@ -56,6 +56,7 @@ opening = together(
     _shared(
         "--crop", type=float, help="The share of the resized image that its centre crop keeps."
     ),
+    _shared("--multi-label", is_flag=True, help="Its classes each have a sigmoid of their own."),
     running,
 )
 output = click.option(
@@ -84,13 +85,20 @@ def running_settings() -> dict[str, Any]:
     }
 
 
+def opening_settings() -> dict[str, Any]:
+    names = setting("names")
+    return {
+        **{name: setting(name) for name in ("arch", "image_size", "crop")},
+        "classes": Path(names) if names else None,
+        "multi_label": setting("multi_label", False),
+        **running_settings(),
+    }
+
+
 def load(source: str, **overrides: Any) -> "Classifier":
     import classgraft
 
-    names = setting("names")
-    settings = {name: setting(name) for name in ("arch", "image_size", "crop")}
-    settings |= {"classes": Path(names) if names else None, **running_settings()}
-    return classgraft.load(source, **settings | overrides)
+    return classgraft.load(source, **opening_settings() | overrides)
 
 
 def pairs(values: tuple[str, ...]) -> list[tuple[str, str | None]]:

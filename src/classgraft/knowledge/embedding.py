@@ -13,9 +13,9 @@ from safetensors import safe_open
 from classgraft import backends, cache, progress
 from classgraft.core.auto import blend_words
 from classgraft.core.head import Array, unit
-from classgraft.errors import ModelError
+from classgraft.errors import InputError, ModelError
 from classgraft.knowledge.catalog import Catalog, Entry
-from classgraft.names import words
+from classgraft.names import are_placeholders, listing, words
 
 if TYPE_CHECKING:
     from classgraft.backends import TextEncoder
@@ -56,6 +56,12 @@ class WordEmbedder:
         rows = [row for row, entry in enumerate(catalog.entries) if entry.words is None]
         if not rows:
             return catalog
+        undescribed = [entry.name for entry in catalog.known if not entry.description]
+        if len(undescribed) > catalog.n_known / 2 and are_placeholders(undescribed):
+            raise InputError(
+                f"The known classes are called {listing(undescribed, most=3)}, and nothing can be "
+                "made from such words. Give them names, descriptions or attributes."
+            )
         entries = list(catalog.entries)
         for row, vector in zip(rows, self.embed([entries[row] for row in rows]), strict=True):
             entries[row] = replace(entries[row], words=vector)

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -76,6 +77,9 @@ def save_model(path: Path, backend: Backend, head: Head, snapshot: Snapshot, car
         except SafetensorError as error:
             raise OSError(str(error)) from error
         document, arrays = encode(snapshot)
+        # The backbone's own text tower may be a path, which moves with the folder.
+        if backend.backbone and document["encoder"] == backend.backbone.text_tower:
+            document["encoder"] = None
         (staging / STATE).write_bytes(save(arrays))
         card_name = _free_card_name(folder)
         (staging / card_name).write_text(card, encoding="utf-8")
@@ -125,6 +129,9 @@ def _read(folder: Path, device: str | None) -> tuple[Backend, Snapshot]:
         )
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         raise damaged(folder, f"{MANIFEST} does not fit the model ({error})") from error
+    if manifest["encoder"] is None and backend.backbone:
+        catalog = replace(catalog, encoder=str(backend.backbone.text_tower))
+        snapshot = replace(snapshot, state=replace(snapshot.state, catalog=catalog))
     return backend, snapshot
 
 
