@@ -56,7 +56,7 @@ class Scripted(BaseHTTPRequestHandler):
 def table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setenv("no_proxy", f"127.0.0.1,{os.environ.get('no_proxy', '')}")  # noqa: SIM112
+    monkeypatch.setenv("no_proxy", f"127.0.0.1,{os.environ.get('no_proxy', '')}")
     Path("t.csv").write_text(TABLE)
 
 

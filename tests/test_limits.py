@@ -70,6 +70,12 @@ def test_too_many_cells(tmp_path, monkeypatch, text):
         read_knowledge(path)
 
 
+def test_too_many_rows(tmp_path):
+    (tmp_path / "t.csv").write_text("a\n" * (limits.CLASS_TABLE_ROWS + 1))
+    with pytest.raises(InputError, match="1,000,001 rows, and the limit"):
+        read_knowledge(tmp_path / "t.csv")
+
+
 def test_text_length(tmp_path):
     longest = "a" * limits.TEXT_CHARACTERS
     (tmp_path / "t.csv").write_text(f"text,class\n{longest},x\n")

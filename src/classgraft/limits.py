@@ -5,6 +5,9 @@ from classgraft.errors import InputError
 IMAGE_PIXELS = 250_000_000
 TABLE_BYTES = 512 * 2**20
 TABLE_CELLS = 50_000_000
+TABLE_ROWS = 10_000_000
+# More than CLASSES, since a description may span lines.
+CLASS_TABLE_ROWS = 1_000_000
 TEXT_CHARACTERS = 1_000_000
 NAME_CHARACTERS = 1_000
 CLASSES = 200_000
@@ -21,6 +24,10 @@ def check_table_bytes(size: int, source: str) -> None:
 
 def check_table_cells(count: int, source: str) -> None:
     _check(count, TABLE_CELLS, "cells", source, "Split it, or delete unused rows and columns.")
+
+
+def check_table_rows(count: int, limit: int, source: str) -> None:
+    _check(count, limit, "rows", source, "Split it into several files.")
 
 
 def check_text(text: str, source: str) -> None:

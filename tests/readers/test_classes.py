@@ -87,7 +87,7 @@ FORMS = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*was read as")
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_of_a_table_reads_like_the_clean_one(file, name):
     assert descriptions(str(file(FORMS[name], name))) == DESCRIBED
@@ -120,7 +120,8 @@ def test_two_sheets_with_a_table_are_ambiguous(workbook):
 )
 def test_excels_code_pages(file, text, encoding):
     path = file(f"name,description\n{text}\n".encode(encoding))
-    assert descriptions(path) == dict([text.split(",")])
+    with pytest.warns(ClassgraftWarning, match="was read as"):
+        assert descriptions(path) == dict([text.split(",")])
 
 
 NAMES = ["tench, Tinca tinca", "AC/DC", '12" vinyl', "label", "猫"]

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from classgraft import limits
-from classgraft.errors import InputError
+from classgraft.errors import InputError, notify
 
 STANDARD_INPUT = Path("-")
 # Unicode, and what Excel writes in the most places. Given more code pages that look alike,
@@ -50,9 +50,12 @@ def decode(data: bytes, source: str) -> str:
     """Return the text, with a line feed at each line's end."""
     import chardet
 
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    encoding = found["encoding"] or "utf-8"
     try:
-        text = data.decode(encoding["encoding"] or "utf-8")
+        text = data.decode(encoding)
     except UnicodeError as error:
         raise InputError(f"{source} is not text in a known encoding. Save it as UTF-8.") from error
+    if not (text.isascii() or encoding.lower().startswith("utf")):
+        notify(f"{source} was read as {encoding}. If letters look wrong, save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from classgraft import limits
 from classgraft.errors import InputError
 from classgraft.readers.files import decode, read_bytes, source_name
 from classgraft.readers.tables.delimited import from_text
@@ -20,10 +21,11 @@ TABLE_SUFFIXES = frozenset(
     (*_JSON, *_DELIMITED, ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
 )
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^\n]*?"\s*:|\s*\[\s*"[^\n"]*"\s*[,\]]')
+_FILLED_LINE = re.compile(r"[^\s,;].*")
 _CODE_FENCE = re.compile(r"\A\s*```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
 
-def read_table(path: Path, keys: Sequence[str]) -> Table:
+def read_table(path: Path, keys: Sequence[str], most_rows: int = limits.TABLE_ROWS) -> Table:
     """Read a table. `keys` are the headings that mark its header, the usual one first."""
     source, data, suffix = source_name(path), read_bytes(path), path.suffix.lower()
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -34,5 +36,9 @@ def read_table(path: Path, keys: Sequence[str]) -> Table:
     if fenced := _CODE_FENCE.match(text):
         text = fenced[1]
     if suffix in _JSON or _JSON_START.match(text[:4096]):
-        return from_json(text, source, keys)
+        return from_json(text, source, keys, most_rows)
+    lines = text.count("\n")
+    limits.check_table_cells(lines, source)
+    if lines > most_rows:  # A spreadsheet may pad its export with a million empty rows.
+        limits.check_table_rows(sum(1 for _ in _FILLED_LINE.finditer(text)), most_rows, source)
     return from_text(text, source, keys, is_csv=suffix in _DELIMITED)

@@ -26,7 +26,6 @@ _TOP = 130_000  # Characters in which to look for the header: within csv's limit
 
 def from_text(text: str, source: str, keys: Sequence[str], *, is_csv: bool) -> Table:
     """`is_csv` says that the file's name promises a table. Without that, lines are likelier."""
-    limits.check_table_cells(text.count("\n"), source)
     tops = {delimiter: _top_rows(text, delimiter) for delimiter in _DELIMITERS}
     widths = {mark: _header_width(top, keys, is_csv) for mark, top in tops.items()}
     delimiter = max(widths, key=widths.__getitem__)

@@ -17,11 +17,12 @@ _SYNSET = re.compile(r"n\d{8}")
 _SPACE = re.compile(r"\s*")
 
 
-def from_json(text: str, source: str, keys: Sequence[str]) -> Table:
+def from_json(text: str, source: str, keys: Sequence[str], most_rows: int) -> Table:
     limits.check_table_cells(text.count(","), source)
     try:
         values = _values(text, source)
         entries = _entries(values[0], source, keys) if len(values) == 1 else values
+        limits.check_table_rows(len(entries), most_rows, source)
         if entries and all(isinstance(entry, list) for entry in entries):
             rows = enumerate(([_text(value) for value in entry] for entry in entries), 1)
             return from_rows(filled_rows(rows), source, keys, "entry")
