@@ -2,6 +2,7 @@
 
 from classgraft.backends.bare_heads import bare
 from classgraft.backends.base import Backbone, Backend, Batch, Modality, TextEncoder
+from classgraft.backends.export import export_onnx
 from classgraft.backends.opening import (
     open_backbone,
     open_model,
@@ -19,6 +20,7 @@ __all__ = [
     "Modality",
     "TextEncoder",
     "bare",
+    "export_onnx",
     "open_backbone",
     "open_model",
     "open_text_encoder",

@@ -8,6 +8,7 @@ from typing import Any
 from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.labels import named
 from classgraft.core.head import Head
+from classgraft.errors import ClassgraftError, notify
 
 BACKBONE_FOLDER = "backbone"
 TEXT_TOWER_FOLDER = "text_tower"
@@ -49,3 +50,13 @@ def write_backbone(backbone: Backbone, folder: Path) -> dict[str, Any]:
                 shutil.copyfile(path, copied)
         settings |= {"text_tower": None, "holds_text_tower": True}
     return settings
+
+
+def write_backbone_if_possible(backbone: Backbone, folder: Path) -> dict[str, Any]:
+    """For a backbone that is the user's own code. Without it, the head is still worth saving."""
+    try:
+        return write_backbone(backbone, folder)
+    except ClassgraftError as error:
+        shutil.rmtree(folder / BACKBONE_FOLDER)
+        notify(f"Once loaded again, this model will read feature arrays only. {error}")
+        return {"kind": "absent"}

@@ -21,9 +21,11 @@ if TYPE_CHECKING:
 Modality: TypeAlias = Literal["image", "text"]
 Batch: TypeAlias = dict[str, Array]
 
+_BATCH_SIZE = 32
 _LOADING_CODE = {
     "classgraft": 'import classgraft as cg\n\nmodel = cg.load("{folder}")',
-    "timm": 'import timm\n\nmodel = timm.create_model("local-dir:{folder}", pretrained=True).eval()\n'
+    "timm": "import timm\n\n"
+    'model = timm.create_model("local-dir:{folder}", pretrained=True).eval()\n'
     'classes = model.pretrained_cfg["label_names"]',
     "image-classification": "from transformers import pipeline\n\n"
     'model = pipeline("image-classification", "{folder}")',
@@ -57,8 +59,15 @@ class Backbone(ABC):
     origin: str = "a backbone"
     #: Turns inputs into a batch. Unlike the attributes above, this may load the model.
     preprocessor: "Preprocessor"
+    #: Set where the inputs are themselves rows of numbers, as for a pipeline with a scaler.
+    row_width: int | None = None
 
-    def prepare(self, inputs: Sequence[Any]) -> Batch:
+    def use(self, preprocessor: "Preprocessor") -> None:
+        self.preprocessor, self.preprocessing = preprocessor, preprocessor.description
+        self.modality, self.image_preprocessing = preprocessor.modality, preprocessor.steps
+        self.row_width = preprocessor.row_width
+
+    def prepare(self, inputs: Sequence[Any] | Array) -> Batch:
         """Preprocess RGB images or texts into the model's named input arrays. Thread-safe.
 
         An image model also takes an array of images that are preprocessed already.
@@ -68,6 +77,25 @@ class Backbone(ABC):
     @abstractmethod
     def run(self, batch: Batch) -> Array:
         """Return features (inputs, features), as the model's own library computes them."""
+
+    def embed_array(self, values: Any) -> Array | None:
+        """Return the features of an array, tensor or table of the model's own inputs.
+
+        Those are preprocessed images, or rows of `row_width`. None means that `values` are not,
+        and may be features already.
+        """
+        values = values.numpy(force=True) if hasattr(values, "detach") else values
+        shape = np.shape(values)
+        is_rows = self.row_width and shape and shape[-1] == self.row_width
+        if not (is_rows or (len(shape) > 2 and self.modality == "image")) or not shape[0]:
+            return None
+        if is_rows:
+            return self.run(self.prepare(values))
+        values = np.asarray(values)
+        if values.ndim == 3 and len(self.preprocessor.shape) == 3:
+            values = values[None]
+        starts = range(0, len(values), _BATCH_SIZE)
+        return np.concatenate([self.run(self.prepare(values[n : n + _BATCH_SIZE])) for n in starts])
 
     def module(self) -> "torch.nn.Module | None":
         """Return a float32 module in eval mode from the batch's tensors, in order, to features.
@@ -99,6 +127,7 @@ class Backbone(ABC):
             "preprocessing": self.preprocessing,
             "image_preprocessing": asdict(steps) if steps else None,
             "text_tower": self.text_tower,
+            "row_width": self.row_width,
         }
 
 

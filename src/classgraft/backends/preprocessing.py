@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -97,9 +98,15 @@ class Preprocessor(ABC):
     description: str
     #: Plain steps that give the same pixels, to within the rounding of a resize.
     steps: ImagePreprocessing | None = None
+    row_width: int | None = None
 
     @abstractmethod
-    def __call__(self, inputs: Sequence[Any]) -> Batch: ...
+    def __call__(self, inputs: Any) -> Batch: ...
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one preprocessed input."""
+        return next(iter(self.probe().values())).shape[1:]
 
     def probe(self) -> Batch:
         """Return a fixed batch of two unlike inputs, to check a model on."""
@@ -113,7 +120,7 @@ class Preprocessor(ABC):
         """Return what `from_json` needs. Code that is not data leaves only its shape behind."""
         if self.steps:
             return {"image": asdict(self.steps)}
-        return {"shape": list(next(iter(self.probe().values())).shape[1:])}
+        return {"shape": list(self.shape)}
 
 
 def from_json(fields: dict[str, Any], name: str) -> Preprocessor:
@@ -124,6 +131,8 @@ def from_json(fields: dict[str, Any], name: str) -> Preprocessor:
         return Tokens.from_json(fields["text"])
     if "ids" in fields:
         return Untokenized(fields["ids"], fields["names"])
+    if "rows" in fields:
+        return Rows(fields["rows"], fields["columns"], name, np.float64)
     if "image" in fields:
         return PlainImages(ImagePreprocessing.from_json(fields["image"]), name)
     return Preprocessed(tuple(fields["shape"]), name)
@@ -139,11 +148,10 @@ class Images(Preprocessor):
         if not isinstance(inputs[0], np.ndarray):
             return self.convert(inputs)
         arrays = np.asarray(inputs)
-        shape = self.probe()[self.name].shape[1:]
-        if arrays.dtype.kind != "f" or arrays.shape[1:] != shape:
+        if arrays.dtype.kind != "f" or arrays.shape[1:] != self.shape:
             raise InputError(
                 f"Got {arrays.dtype} arrays of shape {arrays.shape[1:]}. "
-                f"Preprocessed inputs for this model are floats of shape {shape}."
+                f"Preprocessed inputs for this model are floats of shape {self.shape}."
             )
         return {self.name: arrays.astype(np.float32)}
 
@@ -193,6 +201,43 @@ class Preprocessed(Images):
 
     def probe(self) -> Batch:
         return {self.name: np.random.default_rng(0).standard_normal((2, *self.shape), np.float32)}
+
+
+class Rows(Preprocessor):
+    """For a model that reads rows of numbers. A table's `columns` are matched by name."""
+
+    row_width: int
+
+    def __init__(
+        self,
+        width: int,
+        columns: list[str] | None = None,
+        name: str = "rows",
+        dtype: Any = np.float32,
+    ) -> None:
+        self.row_width, self.columns, self.name, self.dtype = width, columns, name, dtype
+        self.description = f"none: inputs are rows of {width} numbers"
+
+    def __call__(self, inputs: Any) -> Batch:
+        try:
+            if self.columns and hasattr(inputs, "columns"):
+                inputs = inputs[self.columns]
+            rows = np.asarray(
+                inputs.toarray() if hasattr(inputs, "toarray") else inputs, self.dtype
+            )
+            if rows.ndim > 2 or rows.shape[-1] != self.row_width:
+                raise ValueError(f"got the shape {rows.shape}")
+        except (TypeError, ValueError, KeyError) as error:
+            raise InputError(
+                f"This model reads rows of {self.row_width} numbers: {error}"
+            ) from error
+        return {self.name: np.atleast_2d(rows)}
+
+    def probe(self) -> Batch:
+        return self(np.random.default_rng(0).standard_normal((2, self.row_width)))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"rows": self.row_width, "columns": self.columns}
 
 
 def probe_images() -> list["Image"]:

@@ -21,20 +21,22 @@ from classgraft.backends.sources import explained
 class _AllImages:
     processor: Any
     mode: str
+    name: str
 
     def __call__(self, images: Sequence[Any]) -> Batch:
         batch = self.processor([image.convert(self.mode) for image in images], return_tensors="pt")
-        return {
+        arrays = {
             name: (values.float() if values.is_floating_point() else values).numpy()
             for name, values in batch.items()
         }
+        return {self.name: arrays.pop("pixel_values"), **arrays}
 
 
-def from_processor(processor: Any, channels: int = 3) -> Preprocessor:
-    transform = _AllImages(processor, "L" if channels == 1 else "RGB")
+def from_processor(processor: Any, channels: int = 3, name: str = "pixel_values") -> Preprocessor:
+    transform = _AllImages(processor, "L" if channels == 1 else "RGB", name)
     description = f"{type(processor).__name__}, size {_sides(getattr(processor, 'size', None))}"
     with explained("The image processor does not turn images into arrays of one shape"):
-        library = LibraryImages(transform, description, "pixel_values")
+        library = LibraryImages(transform, description, name)
         return simplified(library, _guesses(processor, channels))
 
 

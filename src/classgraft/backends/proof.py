@@ -5,6 +5,16 @@ import numpy as np
 from classgraft.core.head import Array, Head
 
 
+def with_trial_rows(head: Head, features: Array) -> Head:
+    """Return `head` with a few random rows more, which give logits near 1 on `features`.
+
+    Rows of zeros, or features near zero, reproduce a model's logits whatever comes after them.
+    """
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((3, head.width)) / (np.abs(features).max() or 1)
+    return head.extended(rows / np.sqrt(head.width), random.standard_normal(3) * head.has_bias)
+
+
 def reproduces(head: Head, features: Array, logits: Array, tolerance: float = 1e-5) -> bool:
     """Say whether `features` (inputs, features) times `head` are the model's own `logits`.
 

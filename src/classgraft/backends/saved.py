@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     import torch
 
 Loaded = TypeVar("Loaded")
+_ABSENT = (
+    "The steps before this model's head are code, which was not saved. Run them yourself, "
+    "and pass their output to cg.from_head(model.weights, model.bias, model.classes)."
+)
 
 
 def reopen(
@@ -58,6 +62,14 @@ class _Once(Generic[Loaded]):
             return self._loaded
 
 
+def _recall(backbone: Backbone, summary: dict[str, Any]) -> None:
+    backbone.modality, backbone.fingerprint = summary["modality"], summary["fingerprint"]
+    backbone.preprocessing, backbone.text_tower = summary["preprocessing"], summary["text_tower"]
+    backbone.row_width = summary.get("row_width")
+    if steps := summary["image_preprocessing"]:
+        backbone.image_preprocessing = ImagePreprocessing.from_json(steps)
+
+
 class SavedBackbone(Backbone):
     def __init__(
         self,
@@ -68,10 +80,7 @@ class SavedBackbone(Backbone):
     ) -> None:
         own = settings["backbone"]
         self.origin, self.device = settings["origin"], device
-        self.modality, self.fingerprint = own["modality"], own["fingerprint"]
-        self.preprocessing, self.text_tower = own["preprocessing"], own["text_tower"]
-        if steps := own["image_preprocessing"]:
-            self.image_preprocessing = ImagePreprocessing.from_json(steps)
+        _recall(self, own)
         if self.text_tower and (Path(self.text_tower).anchor or ".." in self.text_tower):
             raise ModelError(f"{folder} refers to {self.text_tower!r}, which lies outside it.")
         if own.get("holds_text_tower"):
@@ -113,6 +122,23 @@ class SavedBackbone(Backbone):
         return self.loaded().tuned(module)
 
 
+class _AbsentBackbone(Backbone):
+    """Stands for code that a folder could not hold, so that raw inputs never pass as features."""
+
+    def __init__(self, summary: dict[str, Any]) -> None:
+        _recall(self, summary)
+
+    @property
+    def preprocessor(self) -> Preprocessor:  # type: ignore[override]
+        raise ModelError(_ABSENT)
+
+    def run(self, batch: Batch) -> Array:
+        raise ModelError(_ABSENT)
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        return {"kind": "absent"}
+
+
 class SavedBackend(Backend):
     """A model in a library's own files. They hold the added rows too, which `head` replaces."""
 
@@ -140,9 +166,7 @@ class SavedBackend(Backend):
         if self.family == "torch":
             from classgraft.backends.torch_modules import StateBackend
 
-            has_backbone = settings["backbone"] is not None
-            backbone = _load_backbone(folder, settings, device) if has_backbone else None
-            backend = StateBackend(folder, settings, backbone)
+            backend = StateBackend(folder, settings, _load_backbone(folder, settings, device))
         else:
             source = folder / "model.onnx" if self.family == "onnx" else folder
             backend = open_model(source, classes=ANY_NAMES, device=device)
@@ -166,6 +190,8 @@ class SavedBackend(Backend):
 
 def _load_backbone(folder: Path, settings: dict[str, Any], device: str | None) -> Backbone:
     own = settings["backbone"]
+    if own["kind"] == "absent":
+        return _AbsentBackbone(own)
     if own["kind"] == "onnx":
         from classgraft.backends.onnx_models import read_backbone
 

@@ -55,7 +55,7 @@ class Untokenized(Texts):
 
 
 class Tokens(Texts):
-    """A `tokenizers.Tokenizer` whose padding and truncation are set once, so threads can share it."""
+    """A `tokenizers.Tokenizer` whose padding and truncation are fixed, so threads can share it."""
 
     def __init__(self, tokenizer: Any, names: Sequence[str]) -> None:
         self.tokenizer, self.names = tokenizer, list(names)

@@ -49,11 +49,8 @@ class TorchBackbone(Backbone):
         origin: str,
         device: str | None,
     ) -> None:
-        self.model, self.view, self.preprocessor = model, view, preprocessor
-        self.origin, self.device = origin, device
-        self.modality = preprocessor.modality
-        self.preprocessing = preprocessor.description
-        self.image_preprocessing = preprocessor.steps
+        self.model, self.view, self.origin, self.device = model, view, origin, device
+        self.use(preprocessor)
         self._device = choose_device(device)
 
     @cached_property

@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional
 
 from classgraft.backends.base import Batch
-from classgraft.backends.proof import reproduces
+from classgraft.backends.proof import reproduces, with_trial_rows
 from classgraft.backends.sources import explained
 from classgraft.backends.torch_backbone import View, forward, working_copy
 from classgraft.core.head import Array, Head
@@ -117,7 +117,7 @@ class HeadLayers:
         return changed
 
     def _split_around_relu(self, state: State, head: Head) -> tuple[Head, State]:
-        """Return the rows before the ReLU, and the combiner. Each new row a is relu(a) - relu(-a)."""
+        """Return the rows before the ReLU, and the combiner. A new logit is relu(a) - relu(-a)."""
         old = state[f"{self.active[0]}.weight"]
         width = old.shape[1]
         known = head.width - width
@@ -219,11 +219,7 @@ def _holds(layers: HeadLayers, model: nn.Module, call: View, probe: Batch, logit
         logits = forward(call(layers.to_logits(working_copy(model))), probe)
     if not reproduces(head, features, logits.reshape(len(logits), -1)):
         return False
-    # Rows of zeros, or features near zero, would pass that check whatever came after them.
-    random = np.random.default_rng(0)
-    rows = random.standard_normal((3, head.width)) / (np.abs(features).max() or 1)
-    bias = random.standard_normal(3) * head.has_bias
-    grown = head.extended(rows, bias)
+    grown = with_trial_rows(head, features)
     trial = layers.to_logits(layers.install(working_copy(model), grown))
     return reproduces(grown, features, forward(call(trial), probe).reshape(len(logits), -1))
 

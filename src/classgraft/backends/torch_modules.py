@@ -5,8 +5,6 @@ user's own module, and the backbone as ONNX, for classgraft.
 """
 
 import copy
-import shutil
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -15,17 +13,17 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import nn
 
-from classgraft.backends.bare_heads import BACKBONE_FOLDER, write_backbone
+from classgraft.backends.bare_heads import write_backbone_if_possible
 from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.options import Options
-from classgraft.backends.preprocessing import PlainImages, Preprocessed, Preprocessor, sized
+from classgraft.backends.preprocessing import PlainImages, Preprocessor, Rows, sized
 from classgraft.backends.sources import explained
 from classgraft.backends.torch_backbone import Call, View, write_state
 from classgraft.backends.torch_backend import TorchBackend
 from classgraft.backends.torch_heads import HeadLayers, State
 from classgraft.backends.torch_transforms import from_transform
 from classgraft.core.head import Head
-from classgraft.errors import ClassgraftError, ClassgraftWarning, ModelError
+from classgraft.errors import ModelError, notify
 
 _STATE = "model.safetensors"
 
@@ -68,18 +66,8 @@ class StateBackend(Backend):
 def _write(backend: Backend, layers: HeadLayers, state: State, folder: Path) -> dict[str, Any]:
     write_state(state, folder / _STATE)
     settings = backend.summary() | {"layers": asdict(layers)}
-    if backend.backbone is None:
-        return settings
-    try:
-        settings["backbone"] |= write_backbone(backend.backbone, folder)
-    except ClassgraftError as error:
-        shutil.rmtree(folder / BACKBONE_FOLDER)
-        settings["backbone"] = None
-        warnings.warn(
-            f"The folder holds every weight, but cg.load will run it on feature arrays only. {error}",
-            ClassgraftWarning,
-            stacklevel=2,
-        )
+    if backend.backbone:
+        settings["backbone"] |= write_backbone_if_possible(backend.backbone, folder)
     return settings
 
 
@@ -90,7 +78,7 @@ def open_live(model: nn.Module, options: Options) -> Backend:
     with explained(f"Cannot copy the {origin}"):
         model = copy.deepcopy(model)
     if isinstance(model, nn.Linear):
-        return _OneLayer(nn.Sequential(model), Preprocessed((model.in_features,)), origin, options)
+        return _OneLayer(nn.Sequential(model), Rows(model.in_features), origin, options)
     return ModuleBackend(model, _preprocessor(model, options), origin, options)
 
 
@@ -113,16 +101,14 @@ def _preprocessor(model: nn.Module, options: Options) -> Preprocessor:
     if type(model).__module__.startswith("torchvision."):
         size = 299 if type(model).__name__ == "Inception3" else getattr(model, "image_size", 224)
         steps = sized(size, None)
-        warnings.warn(
+        notify(
             f"A torchvision model does not record its preprocessing. Using ImageNet's: {steps}. "
-            "For any other, pass preprocess=.",
-            ClassgraftWarning,
-            stacklevel=5,
+            "For any other, pass preprocess=."
         )
         return PlainImages(steps)
     first = next((m for m in model.modules() if isinstance(m, nn.Linear | nn.Conv2d)), None)
     if isinstance(first, nn.Linear):
-        return Preprocessed((first.in_features,))
+        return Rows(first.in_features)
     raise ModelError(
         f"A {type(model).__name__} does not record its preprocessing. Pass preprocess=, a function "
         "from an image to a tensor, or image_size= if it uses ImageNet's mean and std."
