@@ -15,7 +15,7 @@ from classgraft.features import Embedded
 from classgraft.knowledge.catalog import Catalog
 from classgraft.knowledge.embedding import WordEmbedder
 from classgraft.names import listing
-from classgraft.readers.inputs import Item, read_features
+from classgraft.readers.inputs import read_features
 from classgraft.storage.state import State
 
 #: The teacher is slow, so it sees this many inputs per added class, and never more than MOST_SEEN.
@@ -58,7 +58,9 @@ def with_pool(
         if isinstance(teacher, Teacher):
             views = _stored_views(teacher, pool, seen, state.catalog)
         else:
-            views = _live_views(*teacher, [inputs[i] for i in pool.positions[seen]], state.catalog)
+            eyes, tower = teacher
+            shown = eyes.embed_all([inputs[position] for position in pool.positions[seen]])
+            views = shown.features, tower.embed(state.catalog.entries)
         taught = auto.learn_from_teacher(evidence, features[seen], *map(unit, views))
         evidence = replace(evidence, pool=taught)
     return replace(state, pool=auto.learn_pool(evidence, features))
@@ -74,12 +76,6 @@ def _open_teacher(name: str, source: Source, words: WordEmbedder) -> tuple[Sourc
     return replace(source, backbone=backbone, width=None), replace(
         words, source=backbone.text_tower
     )
-
-
-def _live_views(
-    source: Source, words: WordEmbedder, items: list[Item], catalog: Catalog
-) -> tuple[Array, Array]:
-    return source.embed_all(items).features, words.embed(catalog.entries)
 
 
 def _stored_views(
