@@ -152,10 +152,9 @@ def _labels(
 def _cluster(classifier: "Classifier", model: str, address: str) -> "Cluster":
     from classgraft.features.cluster import Cluster
 
-    settings = {name: options.setting(name) for name in ("arch", "image_size", "crop")}
-    settings |= options.running_settings() | {"device": options.setting("device", "cpu")}
-    if names := options.setting("names"):
-        settings["classes"] = Path(names).absolute()
+    settings = options.opening_settings() | {"device": options.setting("device", "cpu")}
+    # Workers start in other folders.
+    settings["classes"] = settings["classes"] and settings["classes"].absolute()
     if Path(model).exists():
         model = str(Path(model).absolute())
     gpus = int(settings["device"].startswith("cuda"))

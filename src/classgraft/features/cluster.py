@@ -85,8 +85,6 @@ class Cluster:
                 ),
                 num_cpus=1,
                 num_gpus=self.gpus_per_worker,
-                max_restarts=3,
-                max_task_retries=3,
             )
             try:
                 batches = results.iter_batches(batch_size=1, batch_format="pyarrow")
@@ -100,7 +98,7 @@ class Cluster:
             except ray.exceptions.RayError as error:
                 reason = str(error).strip().splitlines()[-1]
                 raise ModelError(
-                    f"The cluster's workers keep failing: {reason} Check that every node has "
+                    f"A worker of the cluster failed: {reason} Check that every node has "
                     "classgraft, the model, and memory for a copy of it on each core."
                 ) from error
 

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from classgraft.backends.preprocessing import ImagePreprocessing
 from classgraft.errors import InputError
 
 if TYPE_CHECKING:
     from classgraft.readers.inputs import Item
 
 _BLOCK = 2**16
+# A reduced JPEG keeps twice the pixels that the resize asks for. With fewer, answers change.
+_DECODE_MARGIN = 2
 
 
 def stamp(path: Path) -> tuple[int, ...]:
@@ -45,12 +50,13 @@ class Content:
             raise _unreadable(item, error) from error
         return cls(item, digest.hexdigest(), before)
 
-    def open(self, at_least: int | None) -> Any:
-        """Return the text, or the image with a shorter side of `at_least` or its full size."""
+    def open(self, steps: ImagePreprocessing | None) -> Any:
+        """Return the text or the image. Given `steps`, a large JPEG is decoded only for them."""
         if isinstance(self.item.value, str):
             return self.item.value
         from classgraft.readers.images import open_image
 
+        at_least = _DECODE_MARGIN * int(np.max(steps.resize)) if steps else None
         image = open_image(self.item.value, name=self.item.name, at_least=at_least)
         try:
             # Or the new picture's features would be cached under the old one's digest.
@@ -59,6 +65,12 @@ class Content:
             raise _unreadable(self.item, error) from error
         if touched and Content.of(self.item).key != self.key:
             raise InputError(f"{self.item.name} changed while it was being read. Try again.")
+        if steps and isinstance(self.item.value, Path) and isinstance(image.info.get("box"), tuple):
+            from PIL.Image import Resampling
+
+            # The reduced image is padded to whole pixels. Ignoring that would shift the crop.
+            size = steps.resized_size(image.info["full_size"])
+            return image.resize(size, Resampling[steps.interpolation.upper()], image.info["box"])
         return image
 
 

@@ -27,11 +27,10 @@ Progress: TypeAlias = Callable[[int], None]
 Found: TypeAlias = dict[str, Array | None]
 
 PRECISIONS = ("auto", "exact")
-#: A reduced JPEG keeps this many times the pixels a side that the resize asks for.
-DECODE_MARGIN = 1.4
 # Inputs looked up together, and how many of them first go to timing the library.
 _WINDOW = {"image": 128, "text": 4096}
 _FIRST_WINDOW = {"image": 8, "text": 128}
+_WINDOW_VALUES = 2**24  # TF-IDF features may be 100,000 wide.
 
 
 @dataclass
@@ -56,9 +55,8 @@ class Extractor:
             raise InputError(f"There is no precision {precision!r}. Choose auto or exact.")
         self.backbone, self.cache, self.precision = backbone, cache, precision
         self._runner = Runner(backbone, precision != "exact")
-        self._at_least = None
-        if precision != "exact" and (steps := backbone.image_preprocessing):
-            self._at_least = int(DECODE_MARGIN * np.max(steps.resize))
+        self._steps = None if precision == "exact" else backbone.image_preprocessing
+        self._width = 0
 
     def stream(
         self, items: Iterable["Item"], *, progress: Progress | None = None, steady: bool = False
@@ -90,13 +88,13 @@ class Extractor:
             pool.shutdown(cancel_futures=True)
 
     def _window_size(self, last: _Window | None) -> int:
-        if not self._runner.is_settled and (last is None or last.work):
-            return _FIRST_WINDOW[self.backbone.modality]
-        return max(_WINDOW[self.backbone.modality], 8 * cores())
+        modality = self.backbone.modality
+        if not self._width or (not self._runner.is_settled and (last is None or last.work)):
+            return _FIRST_WINDOW[modality]
+        return min(max(_WINDOW[modality], 8 * cores()), _WINDOW_VALUES // self._width + 1)
 
     def _cache_keys(self, digests: Iterable[str], precision: str) -> list[str]:
-        decoding = "reduced" if self._at_least else "whole"
-        way = "exact" if self.precision == "exact" else f"{decoding}-{precision}"
+        way = "exact" if self.precision == "exact" else precision
         return [f"{self.backbone.fingerprint}/{way}/{digest}" for digest in digests]
 
     def _look_up(self, window: _Window, last: _Window | None, steady: bool) -> list[Content]:
@@ -141,7 +139,7 @@ class Extractor:
         opened = {}
         for content in contents:
             with suppress(InputError):
-                opened[content.key] = content.open(self._at_least)
+                opened[content.key] = content.open(self._steps)
         return opened
 
     def _run(self, engine: Engine, contents: Sequence[Content]) -> Found:
@@ -176,13 +174,13 @@ class Extractor:
             keys.append(content.key)
             positions.append(window.start + position)
         features = np.array(vectors, np.float32) if vectors else np.zeros((0, 0), np.float32)
-        fingerprint = self.backbone.fingerprint
+        fingerprint, self._width = self.backbone.fingerprint, features.shape[1] or self._width
         return Embedded(features, names, keys, failures, np.array(positions, int), fingerprint)
 
     def _reason(self, content: Content) -> str:
         """Copies of a broken file fail together, and each needs a message with its own name."""
         try:
-            content.open(self._at_least)
+            content.open(self._steps)
         except InputError as error:
             return str(error)
         return f"{content.item.name} could not be read at first. Try again."

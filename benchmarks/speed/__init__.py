@@ -1,0 +1,1 @@
+"""classgraft's speed beside its peers. Run `python -m benchmarks.speed DATA`."""

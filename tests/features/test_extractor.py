@@ -1,0 +1,148 @@
+import copy
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from classgraft import cache
+from classgraft.backends.opening import open_backbone
+from classgraft.errors import InputError
+from classgraft.features import Embedded, Extractor, graphs
+from classgraft.features.content import Content
+from classgraft.readers.inputs import Item, read_inputs
+from tests import models
+
+
+def embed(backbone, inputs, **settings):
+    items = read_inputs(inputs, backbone.modality)
+    return Embedded.join(Extractor(backbone, **settings).stream(items))
+
+
+def rows_run(batches):
+    return sum(len(next(iter(batch.values()))) for batch in batches)
+
+
+def test_features_are_the_models_own_in_input_order(image_backbone, photos):
+    counts = []
+    items = read_inputs(photos, "image")
+    found = Embedded.join(Extractor(image_backbone).stream(items, progress=counts.append))
+    expected = image_backbone.run(image_backbone.prepare(models.images(150)))
+    assert_allclose(found.features, expected, atol=1e-4)
+    assert found.names == [item.name for item in items]
+    assert_array_equal(found.positions, np.arange(150))
+    assert sum(counts) == 150
+
+
+def test_unreadable_inputs_are_listed_by_name_and_the_rest_finish(image_backbone, photos):
+    for name in ("000.png", "140.png"):
+        (photos / name).write_bytes(b"")
+    (photos / "005.png").write_bytes((photos / "005.png").read_bytes()[:200])
+    items = read_inputs(photos, "image")
+    (photos / "007.png").unlink()
+    found = embed(image_backbone, items)
+    assert [Path(name).stem for name, _ in found.failures] == ["000", "005", "007", "140"]
+    assert all(name in message for name, message in found.failures)
+    assert sorted({*range(150)} - {*found.positions}) == [0, 5, 7, 140]
+
+
+def test_cache_goes_by_content(image_backbone, photos, batches):
+    first = embed(image_backbone, photos)
+    batches.clear()
+    assert_array_equal(
+        embed(image_backbone, shutil.copytree(photos, photos.with_name("copy"))).features,
+        first.features,
+    )
+    assert not batches
+
+
+def test_a_replaced_image_is_embedded_again_whatever_its_size_and_time(image_backbone, tmp_path):
+    path = tmp_path / "a.bmp"
+    Image.new("RGB", (40, 40), "red").save(path)
+    before, status = embed(image_backbone, path), path.stat()
+    Image.new("RGB", (40, 40), "blue").save(path)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert not np.allclose(embed(image_backbone, path).features, before.features)
+
+
+def test_an_image_replaced_after_its_digest_was_taken_is_not_used(photos):
+    content = Content.of(Item("a", photos / "000.png"))
+    shutil.copy(photos / "001.png", photos / "000.png")
+    with pytest.raises(InputError, match="changed while"):
+        content.open(None)
+
+
+def test_cache_is_not_shared_between_backbones_or_precisions(image_backbone, tmp_path, batches):
+    other = open_backbone(models.timm_folder(tmp_path / "other", seed=1))
+    batches.clear()
+    for backbone, precision in [
+        (image_backbone, "auto"),
+        (image_backbone, "exact"),
+        (other, "auto"),
+    ]:
+        embed(backbone, models.images(2), precision=precision)
+    assert rows_run(batches) == 6
+
+
+def test_without_the_cache_nothing_is_written(image_backbone):
+    embed(image_backbone, models.images(), cache=False)
+    assert not cache.folder().exists()
+
+
+def test_large_jpegs_are_decoded_small_unless_exact(image_backbone, tmp_path):
+    path = tmp_path / "large.jpg"
+    models.images(1)[0].resize((1600, 1200)).save(path)
+    expected = image_backbone.run(image_backbone.prepare([Image.open(path).convert("RGB")]))
+    assert_allclose(embed(image_backbone, path, precision="exact").features, expected, atol=1e-6)
+    assert 0 < graphs.error(embed(image_backbone, path).features, expected) < 0.03
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_texts_are_batched_by_length_and_run_once(text_backbone, batches, cached):
+    random = np.random.default_rng(0)
+    texts = [" ".join(random.choice(models.WORDS, random.integers(3, 30))) for _ in range(900)]
+    expected = text_backbone.run(text_backbone.prepare(texts))
+    batches.clear()
+    found = embed(text_backbone, texts * 2, cache=cached)
+    assert_allclose(found.features, np.tile(expected, (2, 1)), atol=1e-5)
+    assert rows_run(batches) == 900
+    assert np.concatenate([batch["attention_mask"].ravel() for batch in batches]).mean() > 0.9
+
+
+def test_an_endless_stream_is_read_little_ahead_and_leaves_no_threads(image_backbone):
+    numbers = count()
+    items = (Item(str(n), Image.new("RGB", (8, 8), n)) for n in numbers)
+    stream = Extractor(image_backbone).stream(items)
+    taken = sum(len(next(stream)) for _ in range(3))
+    stream.close()
+    assert next(numbers) <= 2 * taken
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("classgraft")]
+
+
+def test_threads_and_copies_can_share_an_extractor(image_backbone, photos):
+    extractor, items = Extractor(image_backbone), read_inputs(photos, "image")
+    with ThreadPoolExecutor(3) as pool:
+        users = [extractor, extractor, copy.deepcopy(extractor)]
+        first, *others = pool.map(lambda user: Embedded.join(user.stream(items)), users)
+    for other in others:
+        assert_allclose(other.features, first.features, atol=1e-4)
+
+
+def test_unknown_precision_is_refused(image_backbone):
+    with pytest.raises(InputError, match="'half'"):
+        Extractor(image_backbone, precision="half")
+
+
+def test_take_and_join(image_backbone):
+    whole = embed(image_backbone, models.images(4))
+    joined = Embedded.join([whole.take([3]), whole.take([]), whole.take(whole.positions < 2)])
+    assert_array_equal(joined.features, whole.features[[3, 0, 1]])
+    assert joined.keys == [whole.keys[row] for row in (3, 0, 1)]
+    with pytest.raises(InputError, match="different backbones"):
+        Embedded.join([whole, Embedded(whole.features, [], [], [], whole.positions, "other")])
