@@ -17,12 +17,10 @@ from classgraft.outputs import replacing
 from classgraft.readers.examples import read_examples
 from classgraft.readers.inputs import Item, as_list, read_inputs
 from classgraft.report import Sample
-from classgraft.report.pages import MOST_CONFUSIONS
+from classgraft.report.pages import MOST_CONFUSIONS, MOST_ILLUSTRATED
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.explanation import Explanation
 
-#: Added classes that get pictures. It keeps a report small enough to mail.
-MOST_ILLUSTRATED = 50
 PER_ADDED_CLASS, PER_CONFUSION = 4, 6
 #: An unlabelled input can stand for a known class only if that is among its likeliest so many.
 PLAUSIBLE = 5

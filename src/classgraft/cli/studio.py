@@ -1,6 +1,6 @@
 """The studio command."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -38,19 +38,15 @@ def studio(model: str, folder: Path, port: int | None, output: Path | None, laun
     from classgraft.studio import server
     from classgraft.studio.actions import Studio
     from classgraft.studio.collection import Collection
-    from classgraft.studio.draft import Draft
-    from classgraft.studio.session import resume
+    from classgraft.studio.session import resumed
 
     folder = folder.expanduser()
     if not folder.exists():
         raise InputError(f"There is no folder {str(folder)!r}. Check the path.")
-    with closing(Draft(model, folder)) as draft, server.listen(port) as listener:
-        session, opened = resume(model, output, draft, options.load)
+    with server.listen(port) as listener, resumed(model, folder, output, options.load) as session:
         classifier, changes = session.work
         collection = Collection.read(classifier, folder)
         address = server.address(listener)
-        if opened != model:
-            printing.say(f"Continuing from {opened}, where you last saved.")
         if changes:
             printing.say(f"Unsaved changes brought back: {len(changes):,}.")
         printing.say(f"Save writes to {session.destination}.")

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from classgraft.results.explanation import Explanation
 
 MOST_CONFUSIONS = 10
+#: Added classes that get pictures. It keeps a report small enough to mail.
+MOST_ILLUSTRATED = 50
 #: Rows of a table in a page, and in a notebook.
 MOST_ROWS, MOST_NOTEBOOK_ROWS = 2000, 12
 
@@ -69,8 +71,9 @@ def _measured(evaluation: "Evaluation") -> dict[str, Any]:
 
 
 def _render(template: str, **values: Any) -> str:
-    absent = {"evaluation": None, "explanations": (), "samples": {}, "mistakes": ()}
-    html = _templates().get_template(template).render(absent | {"most_rows": MOST_ROWS} | values)
+    absent = {"evaluation": None, "explanations": (), "mistakes": ()}
+    bounds = {"most_rows": MOST_ROWS, "most_illustrated": MOST_ILLUSTRATED}
+    html = _templates().get_template(template).render(absent | bounds | values)
     # A file name that is not valid Unicode could not be written.
     return html.encode(errors="replace").decode()
 

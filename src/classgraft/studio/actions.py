@@ -1,6 +1,6 @@
 """The page's requests: check each, carry it out, and answer with what to show."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from threading import Lock
 from types import UnionType
 from typing import Any
@@ -31,10 +31,10 @@ class Studio:
             raise InputError("The request must be a JSON object.")
         focus = _focus(_field(request, "focus", dict | None) or {})
         name, notice = self._act(action, request)
+        if name not in (None, focus.name):
+            focus = views.Focus(name, limit=focus.limit)
         with self._viewing:
-            shown = views.page(
-                self.session, self.collection, replace(focus, name=name or focus.name)
-            )
+            shown = views.page(self.session, self.collection, focus)
         return shown | {"notice": notice}
 
     def _act(self, action: str, request: dict[str, Any]) -> tuple[str | None, str | None]:

@@ -28,7 +28,8 @@ class Draft:
     def __init__(self, model: str, folder: Path) -> None:
         home = Path(os.environ.get("CLASSGRAFT_DRAFTS") or user_data_path("classgraft") / "drafts")
         source = Path(model).expanduser()
-        identity = [str(source.resolve()) if source.exists() else model, str(folder.resolve())]
+        self.model = str(source.resolve()) if source.exists() else model
+        identity = [self.model, str(folder.resolve())]
         name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
         self.path = home.expanduser() / f"{name}.sqlite"
         self._lock = FileLock(self.path.with_suffix(".lock"), blocking=False, thread_local=False)

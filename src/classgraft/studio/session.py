@@ -1,14 +1,15 @@
 """The model being worked on: changing it, undoing, saving and taking it up again."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
 from classgraft.classifier.model import Classifier
-from classgraft.errors import ClassgraftError, InputError, ModelError, SaveError
+from classgraft.errors import ClassgraftError, InputError, ModelError, SaveError, notify
 from classgraft.storage.folder import check_destination, find_saved
 from classgraft.storage.manifest import MANIFEST, digest
 from classgraft.studio.changes import Change, Shift, applied, replayed
@@ -26,11 +27,14 @@ class Work(NamedTuple):
 
 
 class Session:
-    """A change counts only once it is in the draft. `work` can be read from any thread."""
+    """A change counts only once it is in the draft. `work` can be read from any thread.
 
-    def __init__(self, saved: Classifier, draft: Draft, destination: Path) -> None:
+    `later` is the draft of the model at `destination`, and takes over at the first save.
+    """
+
+    def __init__(self, saved: Classifier, destination: Path, draft: Draft, later: Draft) -> None:
         self.destination = destination
-        self._saved, self._draft = saved, draft
+        self._saved, self._draft, self._later = saved, draft, later
         self._stamp = _stamp(destination)
         self._earlier: deque[Work] = deque(maxlen=QUICK_UNDOS)
         self._lock = Lock()
@@ -79,24 +83,36 @@ class Session:
             model = self.work.model
             model.save(self.destination)
             self._stamp = _stamp(self.destination)
-            self._draft.settle(self.destination)
-            self._saved, self.work = model, Work(model, ())
+            for draft in {self._draft, self._later}:
+                draft.settle(self.destination)
+            self._saved, self._draft, self.work = model, self._later, Work(model, ())
             self._earlier.clear()
 
 
-def resume(
-    model: str, output: Path | None, draft: Draft, load: Callable[[str], Classifier]
-) -> tuple[Session, str]:
-    """Open `model`, or what the studio last saved of it. Return the session, and which it was."""
-    earlier = draft.saved_to
-    if earlier is not None and not find_saved(earlier):
-        earlier = None
-    source = Path(model).expanduser()
-    destination = output or (source if find_saved(source) else earlier or _free_name(source))
-    destination = destination.expanduser().resolve()
-    check_destination(destination)
-    opened = str(earlier) if earlier == destination != source.resolve() else model
-    return Session(load(opened), draft, destination), opened
+@contextmanager
+def resumed(
+    model: str, folder: Path, output: Path | None, load: Callable[[str], Classifier]
+) -> Iterator[Session]:
+    """Open `model`, or what the studio last saved of it, with its unsaved changes."""
+    with ExitStack() as stack:
+        draft = later = stack.enter_context(closing(Draft(model, folder)))
+        source, earlier = Path(model).expanduser(), draft.saved_to
+        if earlier is not None and not find_saved(earlier):
+            earlier = None
+        destination = output or (source if find_saved(source) else earlier or _free_name(source))
+        destination = destination.expanduser().resolve()
+        check_destination(destination)
+        if str(destination) != draft.model:
+            later = stack.enter_context(closing(Draft(str(destination), folder)))
+            if destination == earlier:
+                notify(f"Continuing from {destination}, where you last saved.")
+                model, draft = str(destination), later
+            elif find_saved(destination):
+                raise SaveError(
+                    f"{destination} holds a model, which Save would replace. "
+                    "Open the studio on that model to go on with it, or choose another output."
+                )
+        yield Session(load(model), destination, draft, later)
 
 
 def _free_name(source: Path) -> Path:

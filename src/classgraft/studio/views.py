@@ -55,6 +55,8 @@ def page(session: Session, collection: Collection, focus: Focus) -> dict[str, An
     added, current = model.added, None
     if added:
         name = focus.name if focus.name in added else added[-1]
+        if focus.name not in (None, name):
+            focus = Focus(name, limit=focus.limit)
         current = _ClassView(collection, collection.gallery.standings(model), name).shown(focus)
     return {
         "modality": model.modality,

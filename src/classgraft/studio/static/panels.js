@@ -118,7 +118,7 @@ export function drawDial({ current, classes }, isMoving) {
   $("dial-scope").hidden = classes.length < 2;
 
   // On a root scale, the first few inputs show beside the thousands at the far end.
-  const height = (count) => 39 - 38 * Math.sqrt(count / Math.max(counts.at(-1), 1));
+  const height = (count) => 40 - 39 * Math.sqrt(count / Math.max(counts.at(-1), 1));
   const points = counts.map((count, stop) => [(100 * stop) / (counts.length - 1), height(count)]);
   const now = 50 + (50 * shift) / reach;
   const area = (line) => `M0,40 ${line.join(" ")} V40Z`;

@@ -4,7 +4,8 @@ import { $, signed, toast } from "./dom.js";
 import { drawGrid, enlarge, focusedCard, isInUse, moveFocus } from "./grid.js";
 import * as panels from "./panels.js";
 
-const PAGE = 30;
+// On a phone the dial lies below the ranking, so that is kept short.
+const PAGE = innerWidth > 820 ? 30 : 12;
 const POLL_MS = 500;
 const RERANK_MS = 2500;
 
@@ -86,7 +87,7 @@ function draw(answer, holdGrid) {
 
   if (focus.name !== current.class) turnTo(current.class);
   history.replaceState(null, "", `#${new URLSearchParams({ class: current.class })}`);
-  panels.drawClasses(state, (name) => (turnTo(name), send("view")));
+  panels.drawClasses(state, (name) => send("view", () => turnTo(name)));
   panels.drawRecipe(current);
   panels.drawQuestion(state);
   panels.drawTabs(state, focus);
@@ -165,7 +166,7 @@ $("add").onsubmit = async (event) => {
   event.preventDefault();
   $("add-button").disabled = true;
   const fields = { name: $("name").value, description: $("description").value };
-  const request = send("add", () => (turnTo(focus.name), fields));
+  const request = send("add", fields);
   if (await whileShowing($("add-button"), "Making it…", request)) {
     $("add").reset();
     document.activeElement.blur();
