@@ -179,3 +179,13 @@ def test_light_commands_import_no_framework(real, arguments):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "click" in imported
     assert not imported & {"torch", "timm", "transformers", "scipy", "sklearn", "pyarrow"}
+
+
+def test_classes_does_not_wipe_a_table_that_was_filled_in(tmp_path):
+    World().extended().save("model")
+    for _ in range(2):
+        run("classes", "model", "-o", "classes.csv")
+    table = tmp_path / "classes.csv"
+    table.write_text(table.read_text().replace("new 0,,", "new 0,my own words,"))
+    assert "holds something" in run("classes", "model", "-o", table, status=1).stderr
+    assert "my own words" in table.read_text()

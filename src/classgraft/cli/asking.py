@@ -28,26 +28,15 @@ def classes(model: str, output: Path | None) -> None:
       classgraft classes my-model
       classgraft classes my-model -o classes.csv
     """
-    from classgraft.outputs import write_table
+    from classgraft.knowledge.tables import HEADER, class_rows, write_class_table
 
     catalog = options.load(model).catalog
-    header = ["name", "description", "role"]
-    rows: list[list[object]] = [
-        [entry.name, entry.description, "known" if row < catalog.n_known else "added"]
-        for row, entry in enumerate(catalog.entries)
-    ]
+    rows = class_rows(catalog)
     if output:
-        columns = catalog.columns or ()
-        if not columns or any(entry.vector is None for entry in catalog.entries):
-            write_table(output, header, rows)
-        else:
-            vectors = (
-                entry.vector.tolist() for entry in catalog.entries if entry.vector is not None
-            )
-            write_table(output, [*header, *columns], map(list.__add__, rows, vectors))
+        write_class_table(output, catalog)
         printing.say(f"Wrote {len(rows):,} classes to {output}.")
     if printing.wants_json():
-        printing.print_json([dict(zip(header, row, strict=True)) for row in rows])
+        printing.print_json([dict(zip(HEADER, row, strict=True)) for row in rows])
     elif not output:
         lines = ([row, role, name, text or ""] for row, (name, text, role) in enumerate(rows))
         printing.table(["row", "role", "name", "description"], lines)

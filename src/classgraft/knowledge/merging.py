@@ -41,6 +41,8 @@ def add_classes(catalog: Catalog, facts: Sequence[ClassFacts], *, is_table: bool
     placed = [(next(fresh_rows) if r is None else r, f) for r, f in zip(rows, facts, strict=True)]
     grown = replace(catalog, entries=catalog.entries + tuple(Entry(fact.name) for fact in new))
     grown = _entered(grown, placed)
+    if not new:
+        notify("Every row names a class that the model has, so they describe it and add none.")
     for fact in new:
         if alike := catalog.index.look_alikes(fact.name):
             notify(f"{fact.name!r} resembles {listing(alike)}, which the model already has.")
