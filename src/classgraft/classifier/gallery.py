@@ -125,7 +125,7 @@ class Gallery:
         for start in {len(product) for product in products.values()} - {size}:
             behind = [key for key, product in products.items() if len(product) == start]
             rows = np.array([weights[key] for key in behind], np.float32)
-            for key, part in zip(behind, rows @ self._transformed[start:size].T, strict=True):
+            for key, part in zip(behind, (self._transformed[start:size] @ rows.T).T, strict=True):
                 products[key] = np.concatenate([products[key], part])
         self._products = products
         added = np.array([products[row.tobytes()] for row in model.weights[n_known:]])

@@ -1,7 +1,8 @@
 """The folder's inputs, embedded in the background."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from threading import Event, Thread
 
@@ -16,8 +17,8 @@ from classgraft.readers.inputs import Item, read_inputs
 class Collection:
     """`items` are the inputs under `root`, and `gallery` holds those that are embedded so far."""
 
-    def __init__(self, model: Classifier, root: Path, items: list[Item]) -> None:
-        self.root, self.items = root, items
+    def __init__(self, model: Classifier, folder: Path, items: list[Item]) -> None:
+        self.name, self.root, self.items = folder.name, _root(folder), items
         self.gallery = Gallery(model, len(items))
         self.done = 0
         self.failures: list[tuple[str, str]] = []
@@ -31,18 +32,22 @@ class Collection:
         if model.modality is None:
             raise InputError("This model reads features, and the studio shows images or texts.")
         folder = folder.expanduser().resolve()
-        root = folder if folder.is_dir() else folder.parent
+        root = _root(folder)
         items, outside = [], []
+        real = cache(os.path.realpath)
         for item in read_inputs(folder, model.modality):
-            if _is_inside(item, root):
+            if _is_inside(item, root, real):
                 items.append(item)
             else:
                 outside.append(item.name)
         if not items:
-            raise InputError(f"All that {folder} holds leads out of it. Open the folder it is in.")
+            raise InputError(
+                f"Every input leads outside {root}, and the studio shows nothing from there. "
+                "Open the folder that holds the files themselves."
+            )
         if outside:
             notify(f"Left out, because they lead outside {root}: {listing(outside)}.")
-        return cls(model, root, items)
+        return cls(model, folder, items)
 
     @property
     def is_busy(self) -> bool:
@@ -84,8 +89,18 @@ class Collection:
             self.error = str(error) or type(error).__name__
 
 
-def _is_inside(item: Item, root: Path) -> bool:
+def _root(folder: Path) -> Path:
+    """A table's paths start at the folder that it lies in."""
+    return folder if folder.is_dir() else folder.parent
+
+
+def _is_inside(item: Item, root: Path, real: Callable[[str], str] = os.path.realpath) -> bool:
+    """Whether an input lies under `root` once links are followed. `real` resolves a folder."""
     if item.name == item.value:
         return True
-    path = os.path.realpath(item.value if isinstance(item.value, Path) else item.name)
-    return path.startswith(os.path.join(root, ""))  # noqa: PTH118  (Path is slow in bulk.)
+    # Path would take seconds over a large folder.
+    path = os.fspath(item.value) if isinstance(item.value, Path) else item.name
+    if os.path.islink(path):  # noqa: PTH114
+        path = os.path.realpath(path)
+    folder = real(os.path.dirname(path))  # noqa: PTH120
+    return f"{folder}{os.sep}".startswith(f"{str(root).rstrip(os.sep)}{os.sep}")

@@ -60,7 +60,7 @@ def page(session: Session, collection: Collection, focus: Focus) -> dict[str, An
         current = _ClassView(collection, collection.gallery.standings(model), name).shown(focus)
     return {
         "modality": model.modality,
-        "folder": collection.root.name,
+        "folder": collection.name,
         "known": model.catalog.n_known,
         "destination": str(session.destination),
         "unsaved": len(changes),
