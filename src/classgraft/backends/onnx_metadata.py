@@ -21,7 +21,7 @@ from classgraft.backends.preprocessing import (
 from classgraft.backends.sources import read_json
 from classgraft.backends.tokens import LibraryTokens, Untokenized, from_tokenizer
 from classgraft.core.head import Head
-from classgraft.errors import ModelError, notify
+from classgraft.errors import InputError, ModelError, notify
 
 STEPS = "classgraft.preprocessing"
 _NAME_KEYS = ("classes", "names", "labels", "class_names", "id2label")
@@ -109,7 +109,13 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
         raise ModelError(f"The graph reads {listed}. It must read one float array, or input_ids.")
     if is_channels_last(model):
         sides = [sides[2], *sides[:2]]
-    return _images(name, sides, preprocess, options)
+    preprocessor = _images(name, sides, preprocess, options)
+    if len(sides) == 3 and all(sides) and tuple(sides[1:]) != preprocessor.shape[1:]:
+        raise InputError(
+            f"The graph reads images of {sides[2]}x{sides[1]}, which this preprocessing does not "
+            f"give: {preprocessor.description}."
+        )
+    return preprocessor
 
 
 def _images(name: str, sides: list[Any], preprocess: Any, options: Options) -> Preprocessor:

@@ -42,6 +42,10 @@ def open_model(
     if preprocess is not None and (image_size or crop):
         raise InputError("Got both preprocess and a size or crop. Give one or the other.")
     options = Options(classes, device, arch, image_size, crop, preprocess, multi_label)
+    return open_with(source, options)
+
+
+def open_with(source: Any, options: Options) -> Backend:
     if not isinstance(source, str | os.PathLike):
         options.refuse("a live model", "arch")
         return _open_live(source, options)

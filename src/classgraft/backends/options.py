@@ -16,6 +16,8 @@ class Options:
     crop: float | None = None
     preprocess: Any = None
     multi_label: bool = False
+    #: The head's layers in a saved model, which were proved before it was saved.
+    layers: dict[str, Any] | None = None
 
     def refuse(self, kind: str, *names: str) -> None:
         """Raise for an option that `kind` would otherwise ignore."""

@@ -275,7 +275,7 @@ def simplified(library: LibraryImages, guesses: Iterable[ImagePreprocessing]) ->
         if levels.max() < 0.01:
             return PlainImages(steps, library.name)
         # PyTorch's resize and Pillow's round a few pixels differently.
-        if levels.max() < 3.5 and levels.mean() < 0.3:
+        if levels.max() < 8 and levels.mean() < 0.5:
             library.steps, library.description = steps, str(steps)
             break
     return library

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from classgraft.backends.bare_heads import BACKBONE_FOLDER, TEXT_TOWER_FOLDER, BareBackend
 from classgraft.backends.base import Backbone, Backend, Batch
 from classgraft.backends.labels import ANY_NAMES
-from classgraft.backends.opening import open_backbone, open_model
+from classgraft.backends.opening import open_backbone, open_with
+from classgraft.backends.options import Options
 from classgraft.backends.preprocessing import ImagePreprocessing, Preprocessor
 from classgraft.backends.sources import explained
 from classgraft.core.head import Array, Head
@@ -169,7 +170,9 @@ class SavedBackend(Backend):
             backend = StateBackend(folder, settings, _load_backbone(folder, settings, device))
         else:
             source = folder / "model.onnx" if self.family == "onnx" else folder
-            backend = open_model(source, classes=ANY_NAMES, device=device)
+            options = Options(ANY_NAMES, device, layers=settings.get("layers"))
+            with explained(f"The model in {folder} is not the one that was saved. Load it again"):
+                backend = open_with(source, options)
         backend.origin, backend.head, backend.classes = self.origin, self.head, self.classes
         return backend
 

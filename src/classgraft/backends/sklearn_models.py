@@ -117,7 +117,7 @@ class SklearnBackend(Backend):
                 f"The {self.origin} is not a fitted linear classifier, with coef_ and classes_. "
                 "Fit it first, or pass the linear model inside it, such as best_estimator_."
             )
-        rows = np.atleast_2d(_dense(estimator.coef_))
+        rows = np.ascontiguousarray(np.atleast_2d(_dense(estimator.coef_)))
         bias = np.broadcast_to(estimator.intercept_, len(rows)).astype(rows.dtype)
         head = Head(rows, bias, has_bias=getattr(estimator, "fit_intercept", True))
         self.labels = np.asarray(estimator.classes_)

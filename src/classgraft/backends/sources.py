@@ -15,6 +15,7 @@ from typing import Any
 from classgraft.errors import ClassgraftError, ModelError
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar", ".safetensors")
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 
@@ -26,6 +27,8 @@ class Source:
     config: dict[str, Any]
     local: Path | None = None
     hub_id: str | None = None
+    #: Whether the hub's cache holds weights already.
+    is_cached: bool = False
 
     @property
     def origin(self) -> str:
@@ -38,7 +41,7 @@ class Source:
 
     @property
     def folder(self) -> Path:
-        return self.local or _download(self.hub_id)
+        return self.local or _download(self.hub_id, self.is_cached)
 
 
 def locate(source: str | os.PathLike[str]) -> Source:
@@ -74,15 +77,23 @@ def _locate_on_hub(name: str) -> Source:
             f"Cannot find the model {name!r}. It is not a folder here, and the Hugging Face Hub "
             "did not supply it. Check the name, the connection and, for a private model, the login."
         ) from error
-    return Source(_read_config(Path(config).parent), hub_id=hub_id)
+    folder = Path(config).parent
+    is_cached = any(path for weights in _WEIGHTS for path in folder.glob(weights))
+    return Source(_read_config(folder), hub_id=hub_id, is_cached=is_cached)
 
 
 @cache
-def _download(hub_id: str) -> Path:
+def _download(hub_id: str, is_cached: bool) -> Path:
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
+
+    class NoBar(tqdm):
+        def __init__(self, *arguments: Any, **settings: Any) -> None:
+            settings.pop("name", None)
+            super().__init__(*arguments, **settings | {"disable": True})
 
     repository, _, revision = hub_id.partition("@")
-    for weights in ("model*.safetensors", "pytorch_model*.bin"):
+    for weights in _WEIGHTS:
         with explained(f"Cannot download {hub_id}"):
             folder = Path(
                 snapshot_download(
@@ -90,6 +101,7 @@ def _download(hub_id: str) -> Path:
                     revision=revision or None,
                     allow_patterns=[*_SMALL_FILES, weights, f"[0-9]_*/{weights}"],
                     ignore_patterns=_OTHER_RUNTIMES,
+                    tqdm_class=NoBar if is_cached else None,
                 )
             )
         if any(folder.glob(weights)):

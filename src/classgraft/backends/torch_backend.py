@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 from torch import nn
 
@@ -11,7 +12,7 @@ from classgraft.backends.labels import named
 from classgraft.backends.options import Options
 from classgraft.backends.preprocessing import Preprocessor
 from classgraft.backends.torch_backbone import TorchBackbone, View, shallow_copy
-from classgraft.backends.torch_heads import FeatureView, find_head
+from classgraft.backends.torch_heads import FeatureView, HeadLayers, find_head
 from classgraft.core.head import Head
 
 
@@ -29,7 +30,10 @@ class TorchBackend(Backend):
         options: Options,
     ) -> None:
         self.origin = origin
-        self.layers = find_head(model, call, preprocessor.probe(), origin)
+        if options.layers:
+            self.layers = HeadLayers.from_json(options.layers)
+        else:
+            self.layers = find_head(model, call, preprocessor.probe(), origin)
         view = FeatureView(self.layers, call)
         self.backbone = TorchBackbone(model.eval(), view, preprocessor, origin, options.device)
         state = model.state_dict()
@@ -41,6 +45,9 @@ class TorchBackend(Backend):
         self.head, self.classes = named(head, options.classes, own, origin)
         if self.layers.activation and multi_label and not self.head.multi_label:
             model.set_submodule(self.layers.activation, nn.Softmax(dim=1))
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"layers": asdict(self.layers)}
 
     def own_names(self, head: Head) -> Sequence[str] | None:
         """Return the class names that the model came with."""

@@ -63,6 +63,10 @@ class HeadLayers:
     #: a ReLU, so a layer of this name is appended to put them together after the pooling.
     combiner: str | None = None
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "HeadLayers":
+        return cls(**fields | {key: tuple(fields[key]) for key in ("active", "idle")})
+
     def to_logits(self, model: nn.Module) -> nn.Module:
         """Make `model` return logits, in place."""
         if self.activation:

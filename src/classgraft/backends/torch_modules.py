@@ -53,7 +53,7 @@ class StateBackend(Backend):
     def __init__(self, folder: Path, settings: dict[str, Any], backbone: Backbone | None) -> None:
         self.backbone, self.precision = backbone, settings["precision"]
         with explained(f"Cannot read {folder / _STATE}"):
-            self.layers = HeadLayers(**settings["layers"])
+            self.layers = HeadLayers.from_json(settings["layers"])
             self.state = {key: tensor.clone() for key, tensor in load_file(folder / _STATE).items()}
 
     def native(self, head: Head, classes: Sequence[str]) -> State:

@@ -1,4 +1,4 @@
-"""transformers image models as backbones: DINOv2, ViT, ResNet, and CLIP's or SigLIP's image half."""
+"""transformers image models as backbones: DINOv2, ViT, ResNet, and half of CLIP or SigLIP."""
 
 import math
 from functools import partial
