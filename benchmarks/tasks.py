@@ -67,6 +67,15 @@ class Task:
     def names(self, rows: Rows) -> list[str]:
         return [self.classes[label] for label in rows.labels]
 
+    def with_new_classes_of(self, donor: "Task") -> "Task":
+        labels = donor.test_new.labels - donor.n_known + self.n_known
+        return replace(
+            self,
+            classes=[*self.known, *donor.new],
+            knowledge=np.stack([*self.known.values(), *donor.new.values()]),
+            test_new=replace(donor.test_new, labels=labels),
+        )
+
 
 def load_task(data: Path | str, name: str) -> Task:
     """Load `set/backbone/knowledge`, such as `imagenet+cub/resnet50/names_siglip2`."""
@@ -74,14 +83,7 @@ def load_task(data: Path | str, name: str) -> Task:
     base, _, other = sets.partition("+")
     task = _load_set(Path(data) / base, backbone, kind)
     if other:
-        donor = _load_set(Path(data) / other, backbone, kind)
-        labels = donor.test_new.labels - donor.n_known + task.n_known
-        task = replace(
-            task,
-            classes=[*task.known, *donor.new],
-            knowledge=np.stack([*task.known.values(), *donor.new.values()]),
-            test_new=replace(donor.test_new, labels=labels),
-        )
+        task = task.with_new_classes_of(_load_set(Path(data) / other, backbone, kind))
     return replace(task, name=name)
 
 

@@ -43,11 +43,16 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class ClassStats:
-    """What `fit` keeps of the known classes' examples. Every field is an array."""
+    """What `fit` keeps of the known classes' examples. Every field is an array.
 
+    `centre` (features,) is the mean of the class means. `scatter` (features, features) is the
+    Cholesky factor of the covariance within classes, after shrinkage. `means` (n_known, features)
+    holds the class means less the centre, whitened by it.
+    """
+
+    centre: Array
+    scatter: Array
     means: Array
-    counts: Array
-    covariance: Array
 
 
 @dataclass(frozen=True, eq=False)
