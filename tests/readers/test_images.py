@@ -97,6 +97,18 @@ def test_a_large_jpeg_is_decoded_smaller_only_on_request():
     assert open_image(data, at_least=251).size == (1000, 500)
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_reduced_jpeg_says_where_the_picture_lies(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    y, x = np.mgrid[:201, :321]
+    waves = Image.fromarray((127 + 60 * np.sin(x / 15) + 60 * np.sin(y / 15)).astype(np.uint8))
+    data = saved(waves, "JPEG", exif=exif, quality=95)
+    full, reduced = open_image(data), open_image(data, at_least=25)
+    assert reduced.info["full_size"] == full.size and "box" not in full.info
+    assert_shows(reduced.resize(full.size, box=reduced.info["box"]), full, within=2.5)
+
+
 def test_the_users_own_image_is_unchanged():
     image = Image.open(io.BytesIO(saved(PICTURE.convert("CMYK"), "JPEG", comment="mine")))
     assert_shows(open_image(image, at_least=8))

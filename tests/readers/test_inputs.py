@@ -184,6 +184,8 @@ def test_inputs_with_labels():
     make("f/a.jpg", "f/b.jpg", "t.csv")
     assert examples("f", "cat") == [("f/a.jpg", "cat"), ("f/b.jpg", "cat")]
     assert examples("f", np.array([3, 4])) == [("f/a.jpg", "3"), ("f/b.jpg", "4")]
+    assert [label for _, label in examples(["f", "f/a.jpg"], ["x", "y"])] == ["x", "x", "y"]
+    assert examples(pd.Series(["t.csv"]), ["a"], "text") == [("t.csv", "a")]
     labels = pd.Series(["a", "b"], index=[1, 0])
     assert examples(["t.csv", "f/"], labels, "text") == [("t.csv", "a"), ("f/", "b")]
     for bad, message in (

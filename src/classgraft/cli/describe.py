@@ -47,6 +47,10 @@ def describe(
 
     Only the names of those classes are sent. Your own descriptions stay, and the new ones are
     marked as model-written. Run it again to resume.
+
+    \b
+    Example:
+      classgraft describe classes.csv --endpoint http://localhost:8000/v1 --model NAME -o out.csv
     """
     from classgraft.describe import PROMPT, fill_descriptions
     from classgraft.endpoint import Endpoint

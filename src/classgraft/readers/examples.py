@@ -33,15 +33,26 @@ def read_examples(inputs: Any, labels: Any, modality: Modality) -> tuple[list[It
     """Return the inputs and the label of each, as typed. One label may serve for all inputs."""
     values = as_list(inputs)
     if labels is not None:
-        one_each = not isinstance(labels, str)
-        labels = as_list(labels)
-        if one_each and len(labels) == len(values) > 1:
-            items = [as_item(value, modality, position) for position, value in enumerate(values)]
-        else:
-            items = read_inputs(values, modality)
-        return items, read_labels(labels if one_each else labels[0], len(items))
+        return _with_labels(inputs if hasattr(inputs, "dtype") else values, labels, modality)
     examples = [example for value in values for example in _read_source(value, modality)]
     return [item for item, _ in examples], [label for _, label in examples]
+
+
+def _with_labels(values: Any, labels: Any, modality: Modality) -> tuple[list[Item], list[str]]:
+    if not isinstance(labels, str):
+        labels = as_list(labels.tolist() if hasattr(labels, "tolist") else labels)
+    if isinstance(labels, str) or len(labels) != len(values) or len(values) == 1:
+        items = read_inputs(values, modality)
+        return items, read_labels(labels, len(items))
+    # A label each: a text is then never a file, while a folder's images share its label.
+    items, names = [], []
+    for at, (value, name) in enumerate(zip(values, read_labels(labels, len(values)), strict=True)):
+        found = [as_item(value, modality, at)]
+        if isinstance(found[0].value, Path) and os.path.isdir(found[0].value):  # noqa: PTH112
+            found = read_inputs(value, modality)
+        items += found
+        names += [name] * len(found)
+    return items, names
 
 
 def read_labels(labels: Any, count: int) -> list[str]:

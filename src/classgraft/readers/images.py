@@ -35,7 +35,8 @@ def open_image(
     """Return an upright, opaque, 8-bit sRGB image. A PIL source is never changed.
 
     With `at_least`, a JPEG file may be decoded at a half, a quarter or an eighth of its size,
-    as long as its shorter side keeps that many pixels. Safe to call from many threads.
+    as long as its shorter side keeps that many pixels. Its `info` then has the upright
+    `full_size`, and the `box` that the picture fills. Safe to call from many threads.
     """
     name = name or ("The image" if isinstance(source, bytes | Image.Image) else os.fspath(source))
     try:
@@ -44,9 +45,7 @@ def open_image(
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             image = _open(file, name)
             limits.check_pixels(*image.size, name)
-            if at_least:
-                image.draft(None, (at_least, at_least))
-            return _as_shown(image, name)
+            return _reduced(image, name, at_least) if at_least else _as_shown(image, name)
     except ClassgraftError:
         raise
     except UnidentifiedImageError as error:
@@ -72,6 +71,23 @@ def _open(file: IO[bytes], name: str) -> Image.Image:
 
         return HeifImageFile(file)
     return Image.open(file, formats=_FORMATS)
+
+
+def _reduced(image: Image.Image, name: str, at_least: int) -> Image.Image:
+    full_size = image.size
+    draft = image.draft(None, (at_least, at_least))
+    if draft is None or image.size == full_size:
+        return _as_shown(image, name)
+    shown = _as_shown(image, name)
+    # The last row and column are partly padding, and turning the picture moves them.
+    orientation = _orientation(image)
+    _, _, width, height = draft[1]
+    left = image.width - width if orientation in (2, 3, 7, 8) else 0
+    top = image.height - height if orientation in (3, 4, 6, 7) else 0
+    if orientation in (5, 6, 7, 8):
+        left, top, width, height, full_size = top, left, height, width, full_size[::-1]
+    shown.info |= {"full_size": full_size, "box": (left, top, left + width, top + height)}
+    return shown
 
 
 def _as_shown(image: Image.Image, name: str) -> Image.Image:

@@ -101,7 +101,9 @@ def from_rows(
     if at is None:
         used = {column for row in rows for column, cell in enumerate(row.cells) if cell}
         if len(used) > 1:
-            raise no_header(source, rows[0].cells, keys)
+            raise no_header(
+                source, max((row.cells for row in rows[:HEADER_WITHIN]), key=_width), keys
+            )
         entries = [[max(row.cells)] for row in rows]
         return Table(source, ("",), entries, [row.line for row in rows], unit, is_bare=True)
 
@@ -136,10 +138,10 @@ def from_rows(
     return Table(source, tuple(header[first:end]), entries, lines, unit, delimiter, at == 0)
 
 
-def no_header(source: str, first_row: list[str], keys: Sequence[str]) -> InputError:
+def no_header(source: str, row: list[str], keys: Sequence[str]) -> InputError:
     return InputError(
-        f"{source} has several columns, and none is headed {keys[0]!r}. It starts with "
-        f"{first_row!r:.120}. Add a header row, or rename a column."
+        f"{source} has several columns, and none is headed {keys[0]!r}. It has the row "
+        f"{row!r:.120}. Add a header row, or rename a column."
     )
 
 
