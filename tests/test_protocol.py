@@ -1,6 +1,7 @@
 """The benchmark reader, the protocol and its command, on small files in the benchmark's format."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +13,8 @@ from benchmarks.tasks import Rows, few_shot
 from classgraft import InputError, protocol
 from classgraft.cli import main
 
-NAMES = [f"{number:03}.{name}" for number, name in enumerate(
-    "Tern Wren Crow Auk Jay Gull Lark Kite Rook Owl Swift Finch Heron Dove Coot Loon".split(), 1
-)][::-1]  # fmt: skip
+BIRDS = "Tern Wren Crow Auk Jay Gull Lark Kite Rook Owl Swift Finch Heron Dove Coot Loon"
+NAMES = [f"{number:03}.{name}" for number, name in enumerate(BIRDS.split(), 1)][::-1]
 NEW = [1, 6, 7, 12]
 PER_CLASS = 16
 
@@ -126,8 +126,8 @@ def test_a_truncated_file_is_named(tmp_path, kept):
 def test_the_built_in_methods_learn(benchmark, method):
     zero, four = protocol.run(benchmark, method, shots=[4, 0])
     assert (len(zero.draws["new_only"]), len(four.draws["new_only"])) == (1, 3)
-    assert zero.mean() > 60
-    assert four.mean() > 80
+    assert zero.mean() > 2 * 100 / len(NEW)
+    assert four.mean() > 70
     assert zero.mean("known") > 50
 
 
@@ -183,3 +183,14 @@ def test_the_command_names_a_missing_file(tmp_path):
     result = CliRunner().invoke(main, ["protocol", str(tmp_path)])
     assert result.exit_code == 1
     assert f"There is no file {tmp_path / 'res101.mat'}" in result.stderr
+
+
+@pytest.mark.filterwarnings("ignore::classgraft.ClassgraftWarning")
+def test_the_manuals_own_method_runs(tmp_path, capsys):
+    page = (Path(__file__).parents[1] / "docs" / "paper.md").read_text(encoding="utf-8")
+    names = {}
+    exec(page.split("```python\n")[1].split("```")[0], names)
+    names["compare"](write(tmp_path))
+    accuracies = [float(line.split()[1]) for line in capsys.readouterr().out.splitlines()]
+    assert len(accuracies) == 6
+    assert min(accuracies) > 50

@@ -6,7 +6,6 @@ A method is a function from a `Trial` to scores for `trial.test`, higher for a l
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -118,17 +117,21 @@ def builtin(name: str = "paper", *, alpha: float | None = None, lr: float | None
     if name != "paper" and (alpha is not None or lr is not None):
         raise InputError("alpha and lr belong to the paper method. Choose it, or leave them out.")
 
-    # Trials of one benchmark share `train`, so its base classifier is fitted once.
-    @lru_cache(maxsize=1)
-    def fitted(train: Examples, classes: tuple[str, ...]) -> Classifier:
-        return fit(train.features, [classes[label] for label in train.labels], method=name)
+    # Trials of one benchmark share their zero-shot classifier, so it is made once.
+    first: Trial | None = None
+    start: Classifier
 
     def method(trial: Trial) -> Array:
-        knowledge = dict(zip(trial.classes, trial.knowledge, strict=True))
-        model = fitted(trial.train, trial.classes).add(knowledge, method=name, alpha=alpha)
+        nonlocal first, start
+        if not first or first.train is not trial.train or first.knowledge is not trial.knowledge:
+            labels = [trial.classes[label] for label in trial.train.labels]
+            knowledge = dict(zip(trial.classes, trial.knowledge, strict=True))
+            base = fit(trial.train.features, labels, method=name)
+            first, start = trial, base.add(knowledge, method=name, alpha=alpha)
+        model = start
         if len(trial.examples):
             labels = [trial.classes[label] for label in trial.examples.labels]
-            model = model.refine(
+            model = start.refine(
                 trial.examples.features, labels, method=name, lr=lr, seed=trial.seed
             )
         columns = {class_name: column for column, class_name in enumerate(model.classes)}

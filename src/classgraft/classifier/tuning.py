@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from classgraft import progress
 from classgraft.backends.base import Backbone
 from classgraft.core.head import Array, Head, Transform
-from classgraft.core.paper.descent import BATCH, descend
+from classgraft.core.paper.descent import BATCH, MIN_LOSS, descend
 from classgraft.core.paper.fine_tuning import PAPER_RATE, RowTrainer
 from classgraft.errors import InputError, ModelError
 from classgraft.readers.images import open_image
@@ -29,7 +30,7 @@ def tune_backbone(
     lr: float | None = None,
     seed: int = 0,
 ) -> tuple["torch.nn.Module", Head]:
-    """Return a trained copy of the backbone's module, on the original's device, and its head.
+    """Return a copy of the backbone's module, trained on the backbone's device, and its head.
 
     `labels` (len(items),) numbers all classes. The known rows stay as they are, but their scores
     move with the features. Without `lr`, the backbone trains at the paper's rate and the rows at
@@ -42,10 +43,9 @@ def tune_backbone(
         raise ModelError("Only a PyTorch image model can be tuned. Refine without tune_backbone.")
     if not len(items):
         raise InputError("Tuning the backbone needs labelled images. Pass at least one.")
-    home = next(original.parameters()).device
-    device = torch.accelerator.current_accelerator(check_available=True) or home
+    device = next(original.parameters()).device
     # It stays in eval mode: a handful of images would ruin batch normalisation's statistics.
-    module = copy.deepcopy(original).to(device).requires_grad_(True)
+    module = copy.deepcopy(original).requires_grad_(True)
 
     def features_of(batch: Array) -> "torch.Tensor":
         chosen = (items[index] for index in batch)
@@ -58,18 +58,33 @@ def tune_backbone(
         before = np.concatenate([features_of(batch).numpy(force=True) for batch in batches])
     trainer = RowTrainer(head, n_known, before, labels, lr)
     optimiser = torch.optim.RAdam(module.parameters(), lr=lr or PAPER_RATE)
+    losses: list[float] = []
+    shown = 0
 
     def step(batch: Array) -> float:
+        nonlocal shown
         features = features_of(batch)
         values = features.numpy(force=True)
         features.backward(features.new_tensor(trainer.feature_gradient(values, labels[batch])))
         optimiser.step()
         optimiser.zero_grad()
-        return trainer.step(values, labels[batch])
+        losses.append(trainer.step(values, labels[batch]))
+        reached = max(shown, _percent_done(losses, len(batches)))
+        advance(reached - shown)
+        shown = reached
+        return losses[-1]
 
-    with torch.enable_grad():
+    with torch.enable_grad(), progress.task("Tuning the backbone", 100) as advance:
         descend(step, labels, seed)
-    return module.to(home), trainer.trained_head()
+    return module, trainer.trained_head()
+
+
+def _percent_done(losses: list[float], epoch: int) -> int:
+    """The number of steps is not known beforehand, so progress follows the loss on a log scale."""
+    first, last = np.mean(losses[:epoch]), np.mean(losses[-epoch:])
+    if not MIN_LOSS < last < first:
+        return 0
+    return int(100 * np.log(first / last) / np.log(first / MIN_LOSS))
 
 
 def _transformed(features: "torch.Tensor", transform: Transform) -> "torch.Tensor":

@@ -74,7 +74,7 @@ class _MatFile:
             self.fields = loadmat(path, variable_names=fields)
         except Exception as error:  # SciPy has no one type for a damaged file.
             raise InputError(
-                f"Cannot read {path} ({error}). It must be whole, and in MATLAB's format 7 or older."
+                f"Cannot read {path} ({error}). It must be a whole MAT file, version 7 or older."
             ) from error
         if missing := [name for name in fields if name not in self.fields]:
             raise InputError(f"{path} lacks {', '.join(missing)}. It needs {', '.join(fields)}.")

@@ -12,7 +12,7 @@ from classgraft.errors import InputError
 
 BATCH = 8
 #: A fall in the loss that is too small to count, and a loss too small to lower.
-MIN_GAIN = 0.01
+MIN_GAIN, MIN_LOSS = 0.001, 0.01
 #: A plateau lasts at least this long. RAdam starts slowly, and an epoch may be a single step.
 PATIENCE_EPOCHS, PATIENCE_STEPS = 3, 50
 MAX_EPOCHS = 1000
@@ -41,7 +41,7 @@ def descend(step: Callable[[Array], float], labels: Array, seed: int) -> None:
             loss += recent[-1] * len(batch) / len(labels)
         if loss < best - MIN_GAIN:
             best, best_epoch = loss, epoch
-        if loss < MIN_GAIN or epoch - best_epoch >= patience:
+        if loss < MIN_LOSS or epoch - best_epoch >= patience:
             return
 
 

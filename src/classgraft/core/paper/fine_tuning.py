@@ -11,7 +11,7 @@ from classgraft.errors import InputError
 
 PAPER_RATE = 1e-5
 #: By default, the most that one step moves a typical example's logit. Chosen on held-out known
-#: classes, where accuracy is level from 0.3 to 3.
+#: classes, where accuracy is level from 0.1 to 3.
 LOGIT_STEP = 1.0
 
 
