@@ -9,14 +9,17 @@ import numpy as np
 from classgraft import progress
 from classgraft.backends.base import Backbone
 from classgraft.core.head import Array, Head, Transform
-from classgraft.core.paper.descent import BATCH, MIN_LOSS, descend
-from classgraft.core.paper.fine_tuning import PAPER_RATE, RowTrainer
+from classgraft.core.paper.descent import BATCH, descend
+from classgraft.core.paper.fine_tuning import PAPER_RATE, RowTrainer, fine_tune
 from classgraft.errors import InputError, ModelError
 from classgraft.readers.images import open_image
 from classgraft.readers.inputs import Item
 
 if TYPE_CHECKING:
     import torch
+
+#: The backbone's steps are dear, so it stops here, and the rows finish on its features alone.
+BACKBONE_EPOCHS = 15
 
 
 def tune_backbone(
@@ -53,38 +56,29 @@ def tune_backbone(
         tensors = (torch.tensor(array, device=device) for array in arrays.values())
         return _transformed(module(*tensors), transform)
 
-    with torch.no_grad():
-        batches = np.split(np.arange(len(items)), range(BATCH, len(items), BATCH))
-        before = np.concatenate([features_of(batch).numpy(force=True) for batch in batches])
-    trainer = RowTrainer(head, n_known, before, labels, lr)
+    batches = np.split(np.arange(len(items)), range(BATCH, len(items), BATCH))
+
+    @torch.no_grad()
+    def all_features() -> Array:
+        return np.concatenate([features_of(batch).numpy(force=True) for batch in batches])
+
+    trainer = RowTrainer(head, n_known, all_features(), labels, lr)
     optimiser = torch.optim.RAdam(module.parameters(), lr=lr or PAPER_RATE)
-    losses: list[float] = []
-    shown = 0
 
     def step(batch: Array) -> float:
-        nonlocal shown
         features = features_of(batch)
         values = features.numpy(force=True)
         features.backward(features.new_tensor(trainer.feature_gradient(values, labels[batch])))
         optimiser.step()
         optimiser.zero_grad()
-        losses.append(trainer.step(values, labels[batch]))
-        reached = max(shown, _percent_done(losses, len(batches)))
-        advance(reached - shown)
-        shown = reached
-        return losses[-1]
+        advance(1)
+        return trainer.step(values, labels[batch])
 
-    with torch.enable_grad(), progress.task("Tuning the backbone", 100) as advance:
-        descend(step, labels, seed)
-    return module, trainer.trained_head()
-
-
-def _percent_done(losses: list[float], epoch: int) -> int:
-    """The number of steps is not known beforehand, so progress follows the loss on a log scale."""
-    first, last = np.mean(losses[:epoch]), np.mean(losses[-epoch:])
-    if not MIN_LOSS < last < first:
-        return 0
-    return int(100 * np.log(first / last) / np.log(first / MIN_LOSS))
+    steps = BACKBONE_EPOCHS * len(batches)
+    with torch.enable_grad(), progress.task("Tuning the backbone", steps) as advance:
+        descend(step, labels, seed, BACKBONE_EPOCHS)
+    head = trainer.trained_head()
+    return module, fine_tune(head, n_known, all_features(), labels, lr=lr, seed=seed)
 
 
 def _transformed(features: "torch.Tensor", transform: Transform) -> "torch.Tensor":

@@ -21,7 +21,9 @@ MAX_EPOCHS = 1000
 EVEN_ODDS, RECENT_BATCHES = math.log(2), 3
 
 
-def descend(step: Callable[[Array], float], labels: Array, seed: int) -> None:
+def descend(
+    step: Callable[[Array], float], labels: Array, seed: int, max_epochs: int = MAX_EPOCHS
+) -> None:
     """Call `step` on seeded batches of example numbers, until the loss it returns levels off."""
     random = np.random.default_rng(seed)
     starts = range(0, len(labels), BATCH)
@@ -29,7 +31,7 @@ def descend(step: Callable[[Array], float], labels: Array, seed: int) -> None:
     unopposed = labels.min() == labels.max()
     recent: deque[float] = deque(maxlen=min(RECENT_BATCHES, len(starts)))
     best, best_epoch = math.inf, 0
-    for epoch in range(MAX_EPOCHS):
+    for epoch in range(max_epochs):
         order, loss = random.permutation(len(labels)), 0.0
         for start in starts:
             batch = order[start : start + BATCH]
