@@ -75,7 +75,9 @@ class Explanation:
 
     @property
     def verdict(self) -> str:
-        return f"Reliability: {self.reliability:.2f}. {self.advice or ''}".rstrip()
+        # Reliability judges the evidence, and the paper's method only ranks new classes.
+        scope = "" if self.method == "auto" else ", among the added classes only"
+        return f"Reliability: {self.reliability:.2f}{scope}. {self.advice or ''}".rstrip()
 
     def to_dict(self, *, leading_only: bool = False) -> dict[str, Any]:
         terms = self.leading if leading_only else self.terms
