@@ -7,7 +7,8 @@ import numpy as np
 from classgraft.core.head import Array, unit
 
 SHORTLIST = 50
-NOVELTY = 4.0
+#: What likeness to a marked input costs, in e-folds of rank. Chosen on held-out known classes.
+NOVELTY = 8.0
 
 
 def best(scores: Array, count: int) -> Array:
@@ -18,16 +19,16 @@ def best(scores: Array, count: int) -> Array:
     return rows[np.argsort(-scores[rows], kind="stable")][:count]
 
 
-def shortlist(scores: Array, done: Sequence[int]) -> Array:
-    """The best-scoring positions that are not `done`, best first."""
-    rows = best(scores, SHORTLIST + len(done))
+def shortlist(log_odds: Array, done: Sequence[int]) -> Array:
+    """The positions that are nearest to even odds and not `done`, the most doubtful first."""
+    rows = best(-np.abs(log_odds), SHORTLIST + len(done))
     return rows[~np.isin(rows, done)][:SHORTLIST]
 
 
 def most_instructive(candidates: Array, marked: Array, count: int) -> Array:
-    """Pick up to `count` of `candidates` (n, features), which come best match first.
+    """Pick up to `count` of `candidates` (n, features), which come most doubtful first.
 
-    A likely match teaches more than an unlikely one, but little if it looks like an input that
+    A doubtful input teaches more than a sure one, but little if it looks like an input that
     is `marked` (m, features) already, or was picked before it.
     """
     if not len(candidates):
