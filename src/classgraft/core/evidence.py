@@ -68,6 +68,11 @@ class Pool:
     weights: Array
     background: Array
 
+    @classmethod
+    def none(cls, width: int) -> "Pool":
+        nothing = Examples.none(width)
+        return cls(nothing.features, nothing.labels, np.empty(0), nothing.features)
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:

@@ -46,11 +46,13 @@ USUAL_MISS, USUAL_TAKE = 0.4, 0.35
 #: How much higher the best known score would be if an example's class were a known one.
 LIFT = 0.25
 OWN_LIFT = 1.0
-STAND_IN_WEIGHT = 3.5
+STAND_IN_WEIGHT = 4.3
 KNOWN_WEIGHT = 1.0
 NEGATIVE_WEIGHT = 0.25
 RARE_DISCOUNT = 0.25
 TINY = 10.0
+SHARPER = 3.0
+REPLACED = 0.7
 #: How far an imbalance of misses and takes moves all offsets together, and each one alone.
 GIVE_TOGETHER, GIVE_ALONE = 1.0, 0.2
 
@@ -68,9 +70,14 @@ def calibrate(
     neutral = (sample.labels < n_known) & (sample.denies < 0)
     for classes, inputs in (taught, np.ones(len(sample), bool)), (~taught, neutral):
         top = _top(frame, sample.rivals[inputs], sample.labels[inputs] >= n_known)
+        if inputs is neutral and not frame.fitted:
+            # The rule without examples was set for this much, so only a weaker head changes it.
+            top = min(top, sure_logit(n_known) / frame.length)
         if classes.any() and inputs.any():
             margins = (held_out * length - sample.rivals[:, None]) / top + offset
-            trial = Trial(frame, sample.only(inputs), numbers[classes], rarity)
+            trial = Trial(
+                frame, sample.only(inputs), numbers[classes], rarity, inputs is not neutral
+            )
             offset[classes] += trial.shifts(margins[np.ix_(inputs, classes)])
         offset[classes] *= top
 
@@ -117,16 +124,25 @@ class Trial:
     Where known classes have no examples, those of the other added classes stand in for them.
     """
 
-    def __init__(self, frame: Frame, sample: Sample, numbers: Array, rarity: float) -> None:
+    def __init__(
+        self, frame: Frame, sample: Sample, numbers: Array, rarity: float, taught: bool
+    ) -> None:
         n_known, labels = len(frame), np.where(sample.weights == 1, sample.labels, -1)
         counts = np.bincount(labels + 1, minlength=numbers.max() + 2)
         self._parts = 1 / counts[labels + 1]
         self._own = labels[:, None] == numbers
         self._spare = np.clip(counts[numbers + 1] - 1, 0, 8)
         self._known = self._parts * ((labels >= 0) & (labels < n_known))
+        background = sample.weights == 0
+        if background.any() and taught:
+            self._known += (
+                background * max(min(n_known, 100) - self._known.sum(), 0) / background.sum()
+            )
         self._stand_ins = self._parts * (labels >= n_known) * (len(numbers) > 1)
-        self._denied = sample.denies[:, None] == numbers
-        self._covered = self._known.sum() / n_known
+        denied = sample.denies[:, None] == numbers
+        self._denied = denied / np.maximum(denied.sum(axis=0) / 8, 1)
+        self._covered = min(self._known.sum() / min(n_known, 100), 1)
+        self._taught = taught
         self._cost = np.exp(-RARE_DISCOUNT * rarity)
         # The rule knows nothing of heads with a few classes, or of sigmoids.
         self._give = 1 + (TINY / (min(n_known, 5) if frame.head.multi_label else n_known)) ** 2
@@ -146,21 +162,26 @@ class Trial:
         def together(shift: Array) -> Array:
             taken = self._stand_ins @ _step(lifted + shift) / max(self._stand_ins.sum(), 1)
             guessed = trust * STAND_IN_WEIGHT * taken + (1 - trust) * USUAL_TAKE
-            seen = KNOWN_WEIGHT * self._known @ _step(strongest + shift) / len(self._spare)
+            seen = (
+                KNOWN_WEIGHT * self._known @ _step(SHARPER * (strongest + shift)) / len(self._spare)
+            )
             miss = missed(np.repeat(shift, len(self._spare))).mean()
-            return miss - self._cost * ((1 - self._covered) * guessed + seen)
+            return miss - self._cost * ((1 - REPLACED * self._covered) * guessed + seen)
 
         def imbalance(shift: Array) -> Array:
-            return missed(shift) - self._cost * self._known @ _step(margins + shift)
+            return missed(shift) - self._cost * self._known @ _step(SHARPER * (margins + shift))
 
         weight = _trust(self._spare.sum() + stand_ins + 100 * self._covered)
         common = _settle(together, np.array([GIVE_TOGETHER * self._give * weight]))
+        if not self._taught:
+            # The head may have been trained on these inputs, and then they flatter the known rows.
+            common = np.minimum(common, 0)
         common = np.repeat(common, len(self._spare))
         usual = imbalance(common).mean()
         weights = np.maximum(self._spare / (self._spare + 2), self._covered)
 
         def alone(shift: Array) -> Array:
-            denials = (self._denied * _step(margins + common + shift)).sum(axis=0)
+            denials = (self._denied * _step(SHARPER * (margins + common + shift))).sum(axis=0)
             return weights * (imbalance(common + shift) - usual) - NEGATIVE_WEIGHT * denials
 
         return common + _settle(alone, np.full(len(common), GIVE_ALONE * self._give))

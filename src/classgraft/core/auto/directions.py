@@ -15,9 +15,8 @@ KNOWLEDGE_WEIGHT = 1.3
 FULL_VOICE = 8
 #: The span is that of this many known rows: those that respond most to the inputs.
 SPAN_ROWS = 384
-KNOWN_EXAMPLES_WEIGHT = 1.0
-NEGATIVES_TURN = 1.0
-NEGATIVES_PUSH = 0.0
+NEGATIVES_TURN = 0.25
+BACKGROUND_VOICE = 0.25
 
 
 @dataclass(frozen=True)
@@ -101,19 +100,19 @@ def _taught(frame: Frame, prior: Prior, mapped: Array, span: Span, sample: Sampl
     kept = np.ones(len(mapped), dtype)
     if known.any() and not frame.fitted:
         # A known class's examples say what its trained row leaves out, and that maps across too.
-        gains = KNOWN_EXAMPLES_WEIGHT * sample.counts[known] / (sample.counts[known] + FULL_VOICE)
+        gains = sample.counts[known] / (sample.counts[known] + FULL_VOICE)
         better = mapped + (prior.mix[:, sample.classes[known]] * gains) @ found[known]
-        kept = np.where(prior.exact, 1, lengths(mapped) / np.maximum(lengths(better), 1e-20))
+        expected = prior.mix[:, sample.classes[known]] @ metric.means[known]
+        before, after = ((rows[:, :-1] * expected).sum() for rows in (mapped, unit_rows(better)))
+        # These rows may respond more keenly than trained ones, which is what calibration expects.
+        keenness = np.clip(after / before, 0.7, 2) if before > 0 else 1
+        kept = np.where(prior.exact, 1, lengths(mapped) / (keenness * lengths(better) + 1e-20))
         mapped = np.where(prior.exact[:, None], mapped, better * kept[:, None])
     priors = prior.rows(mapped)
 
-    denied = np.unique(sample.denies[sample.denies >= n_known]) - n_known
+    denied = np.unique(sample.denies[sample.denies != NOBODY]) - n_known
     if len(denied):
-        vectors = priors[denied, :-1]
-        turned = priors[denied] + NEGATIVES_TURN * metric.rows(metric.damp(vectors) - vectors)
-        scale = lengths(priors[denied]) / np.maximum(lengths(turned), 1e-20)
-        priors[denied] = turned * scale[:, None]
-        kept[denied] *= scale
+        kept[denied] *= _turn_away(priors, denied, sample.denies - n_known, metric)
 
     counts, examples = np.zeros(len(priors), dtype), np.zeros_like(priors)
     counts[sample.classes[added] - n_known] = sample.counts[added]
@@ -122,11 +121,26 @@ def _taught(frame: Frame, prior: Prior, mapped: Array, span: Span, sample: Sampl
     size = np.maximum(lengths(_between(unit_rows(priors), examples, shares)), 0.1)
     size[counts == 0] = 1
 
-    mix = prior.mix * (kept * (1 - shares) / size)[:, None]
-    in_span = mix.copy()
+    in_span = prior.mix * ((1 - shares) / size)[:, None]
+    mix = in_span * (kept * prior.trust)[:, None]
     in_span[:, span.numbers] += span.coordinates(examples[:, :-1]) * (shares / size)[:, None]
     rows = _between(priors, examples, shares) / size[:, None]
-    return Directions(rows, prior.trust[:, None] * mix, in_span, counts, shares)
+    return Directions(rows, mix, in_span, counts, shares)
+
+
+def _turn_away(rows: Array, denied: Array, denies: Array, metric: "Metric") -> Array:
+    """Turn the `denied` rows from their negatives, in place. Return what that scales them by.
+
+    Negatives are mostly inputs that the row ranks high, so they lie along it. Only the part of
+    them across the row says anything, and taking more than a little of it does harm.
+    """
+    against = (denies == denied[:, None]).astype(rows.dtype)
+    along, away = unit(rows[denied, :-1]), metric.whiten(against @ metric.offsets)
+    away = unit(away - (away * along).sum(axis=1, keepdims=True) * along)
+    turns = NEGATIVES_TURN * against.sum(axis=1) / (against.sum(axis=1) + 3)
+    scales = 1 / np.hypot(1, turns)
+    rows[denied] = (rows[denied] - turns[:, None] * metric.rows(away)) * scales[:, None]
+    return scales
 
 
 def _between(first: Array, second: Array, shares: Array) -> Array:
@@ -147,6 +161,7 @@ class Metric:
         )
         crowding = np.maximum(np.append(sample.counts, 0)[places] / FULL_VOICE, 1)
         voices = np.where(sample.labels >= len(frame), sample.weights / crowding, 1).astype(dtype)
+        voices[sample.weights == 0] = BACKGROUND_VOICE
 
         centre = self._anchor = np.zeros(width, dtype)
         self._scales = np.ones(width, dtype)
@@ -157,7 +172,7 @@ class Metric:
             self._scales /= self._scales.mean()
 
         self.means = sample.sums / sample.counts[:, None] - centre
-        offsets = sample.inputs - centre
+        offsets = self.offsets = sample.inputs - centre
         own_means = np.pad(self.means, [(0, 1), (0, 0)])[places]
         self._noise = (offsets - (1 - self._style.between) * own_means) * np.sqrt(voices)[:, None]
         self._pushed = self._prior(self._noise)

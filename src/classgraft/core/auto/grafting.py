@@ -4,7 +4,7 @@ import numpy as np
 
 from classgraft.core.auto.calibration import calibrate
 from classgraft.core.auto.directions import directions
-from classgraft.core.auto.frame import Frame
+from classgraft.core.auto.frame import Frame, sure_logit
 from classgraft.core.auto.prior import Prior
 from classgraft.core.auto.reliability import judge
 from classgraft.core.auto.sample import Sample
@@ -23,19 +23,13 @@ def graft_in(frame: Frame, prior: Prior, sample: Sample) -> Grafts:
     length, offset = calibrate(frame, prior, sample, found, held_out)
     if not frame.head.has_bias and not len(sample):
         # Near the boundary a longer row does what an offset would.
-        length, offset = length + offset / _usual_top(frame), 0 * offset
+        length, offset = length + offset * frame.length / sure_logit(len(frame)), 0 * offset
     rows = (found.rows * length[:, None]).astype(frame.rows.dtype)
     rows[:, -1] += offset
     weights, bias, mix = frame.head_rows(rows, found.mix * length[:, None])
     if not frame.head.has_bias:
         weights, bias = weights + np.outer(bias, _constant(sample.inputs)), np.zeros_like(bias)
-    return Grafts(weights, bias, mix, *judge(frame, prior, found))
-
-
-def _usual_top(frame):
-    from classgraft.core.auto.frame import sure_logit
-
-    return sure_logit(len(frame)) / frame.length
+    return Grafts(weights, bias, mix, *judge(len(frame), prior, found))
 
 
 def _constant(inputs: Array) -> Array:

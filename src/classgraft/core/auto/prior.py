@@ -16,7 +16,7 @@ RIDGE = 0.1
 NARROW = 8
 #: A shorter mix says next to nothing, and is not blown up to full length.
 SHORTEST = 0.15
-DESCRIPTION_WEIGHT = 0.5
+DESCRIPTION_WEIGHT = 0.4
 
 
 def blend_words(name_vectors: Array, description_vectors: Array) -> Array:
@@ -29,9 +29,8 @@ class Prior:
     """What knowledge says about the added classes. Each array has a line per class.
 
     `mix @ frame.rows` has unit length. The prior row is `trust` times that, plus `text`.
-    `usual_breadth` and `skill` describe the known neighbours, each mapped from the rest: their
-    mean `breadth`, and the mean cosine between the mapped row and the real one. `remoteness` is
-    the distance to the nearest known class, as a multiple of that between known classes.
+    `strength` is the mix's length before it was scaled. `usual_breadth` is the mean `breadth` of
+    the known neighbours, each mapped from the rest. `remoteness` is about 2 for an ordinary class.
     """
 
     mix: Array
@@ -40,7 +39,7 @@ class Prior:
     shared: Array
     exact: Array
     usual_breadth: Array
-    skill: Array
+    strength: Array
     remoteness: Array
     spaces: list[tuple[Array, Array]]
 
@@ -87,13 +86,16 @@ class Prior:
             apart = _distances(known[near], known[near])
             inverse = np.linalg.inv(_kernel(apart) + RIDGE * np.eye(len(near)))
             mix = (_kernel(distances[np.ix_(chosen, near)]) @ inverse).astype(rows.dtype)
-            mix /= np.maximum(lengths(mix @ rows), SHORTEST)[:, None]
+            self.strength[members] = lengths(mix @ rows)
+            mix /= np.maximum(self.strength[members], SHORTEST)[:, None]
             self.mix[np.ix_(members, near)] = mix
-            self.usual_breadth[members], self.skill[members] = _held_out(inverse, known[near], rows)
+            self.usual_breadth[members] = _usual_breadth(inverse, known[near], rows)
             if text is not None:
                 self.shared[members], self.exact[members] = True, text.exact
                 self.trust[members], self.text[members] = text.terms(chosen, near, mix @ rows)
-            self.remoteness[members] = _remoteness(space.new[chosen], space.known[near])
+            gaps = _gaps(unit(space.new[chosen]), unit(space.known[near]))
+            closeness = 1 - distances[chosen].min(axis=1)
+            self.remoteness[members] = gaps / np.maximum(closeness, 0.01)
 
 
 def _centred(space: Space, dtype: np.dtype) -> tuple[Array, Array]:
@@ -121,16 +123,18 @@ def _kernel(distances: Array) -> Array:
     return 1 + np.exp(-distances.astype(np.float64))
 
 
-def _held_out(inverse: Array, vectors: Array, rows: Array) -> tuple[float, float]:
-    """Map each known class from the others. Return their mean breadth and skill."""
+def _usual_breadth(inverse: Array, vectors: Array, rows: Array) -> float:
+    """The mean breadth of known classes, each mapped from the others."""
     mixes = np.eye(len(inverse)) - inverse / np.diag(inverse)[:, None]
-    gram = rows[:, :-1] @ rows[:, :-1].T
-    products = mixes @ gram
-    squares = np.maximum((products * mixes).sum(axis=1), SHORTEST**2)
-    breadths = np.sqrt(np.abs(((mixes @ (vectors @ vectors.T)) * mixes).sum(axis=1)) / squares)
-    agreement = np.diag(products) / np.sqrt(squares * np.diag(gram) + 1e-20)
-    return float(np.log(breadths + 1e-3).mean()), float(agreement.mean())
+
+    def squares(basis: Array) -> Array:
+        return np.abs((mixes @ (basis @ basis.T) * mixes).sum(axis=1))
+
+    breadths = np.sqrt(squares(vectors) / np.maximum(squares(rows[:, :-1]), SHORTEST**2))
+    return float(np.log(breadths + 1e-3).mean())
 
 
-def _remoteness(new: Array, known: Array) -> Array:
-    return np.zeros(len(new))
+def _gaps(new: Array, known: Array) -> Array:
+    """Each new vector's distance to its nearest known one, where 1 is wide for known ones."""
+    apart = _distances(known, known) + 2 * np.eye(len(known))
+    return _distances(new, known).min(axis=1) / max(np.quantile(apart.min(axis=1), 0.9), 0.01)
