@@ -41,6 +41,19 @@ _SMALL_CONFIG = {
     "head_dim": 16,
     "decoder_layers": 2,
     "num_decoder_layers": 2,
+    "image_size": 64,
+    "d_latents": 32,
+    "d_model": 32,
+    "rotary_dim": 8,
+    "width_coefficient": 1.0,
+    "depth_coefficient": 0.2,
+    "hidden_dim": 1280,
+}
+#: What these default configs need in order to run, or to be saved once they are shrunk.
+_QUIRKS = {
+    "t5": {"decoder_start_token_id": 0},
+    "xlnet": {"d_model": 32, "n_head": 2, "d_head": 16},
+    "xmod": {"default_language": "en_XX"},
 }
 
 
@@ -86,7 +99,7 @@ def timm_subject(family: str) -> Subject:
 
     @torch.no_grad()
     def logits(model: Any) -> np.ndarray:
-        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        transform = timm.data.create_transform(**timm.data.resolve_input_data_config(model))
         return model(torch.stack([transform(image) for image in images])).numpy()
 
     def reload(folder: str) -> tuple[Any, list[str]]:
@@ -130,11 +143,11 @@ def image_subject(kind: str) -> Subject:
         return transformers.IMAGE_PROCESSOR_MAPPING[type(config)]["torchvision"]()
 
     def resized(config: Any) -> Any:
-        size = np.max(getattr(getattr(config, "vision_config", config), "image_size", 224)).item()
+        size = np.max(getattr(getattr(config, "vision_config", config), "image_size", 64)).item()
         return transformers.ViTImageProcessor(size={"height": size, "width": size})
 
     auto = transformers.AutoModelForImageClassification
-    return _transformers_subject(auto, kind, [processor, resized], models.images(2), {})
+    return _transformers_subject(auto, kind, [resized, processor], models.images(2), {})
 
 
 def text_subject(kind: str) -> Subject:
@@ -156,8 +169,8 @@ def _transformers_subject(
         return model, list(model.config.id2label.values())
 
     failure: Exception = ValueError("it has no default config")
-    for config in _configs(kind):
-        for make in processors:
+    for make in processors:
+        for config in _configs(kind):
             try:
                 with torch.device("meta"):
                     if auto.from_config(config).num_parameters() > _MOST_WEIGHTS:
@@ -174,11 +187,16 @@ def _transformers_subject(
 
 def _configs(kind: str) -> Iterator[Any]:
     """Yield the default config made narrow and shallow, then shallow, then as it is."""
-    shallow = {key: value for key, value in _SMALL_CONFIG.items() if "layers" in key}
+    shallow = {key: value for key, value in _SMALL_CONFIG.items() if re.search("layers|image", key)}
     for sizes in (_SMALL_CONFIG, shallow, {}):
         config = transformers.AutoConfig.for_model(kind)
-        config.num_labels = len(CLASSES)
+        config.num_labels, config.architectures = len(CLASSES), []
         _shrink(config, sizes)
+        try:
+            config = type(config).from_dict(config.to_dict())
+        except Exception:
+            # The library refuses these sizes.
+            continue
         yield config
 
 
@@ -187,8 +205,18 @@ def _shrink(config: Any, sizes: dict[str, int]) -> None:
     tokens = {"vocab_size": 256, "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
     for key, value in (sizes | tokens).items():
         with suppress(Exception):
-            if hasattr(config, key) and (key in tokens or isinstance(getattr(config, key), int)):
+            if isinstance(getattr(config, key), int | float | None):
                 setattr(config, key, value)
+    if sizes and isinstance(getattr(config, "depths", None), list | tuple):
+        config.depths = [1] * len(config.depths)
+    if hasattr(config, "_out_features"):
+        config._out_features = config._out_indices = None
+    if config.model_type in _QUIRKS:
+        config.update(_QUIRKS[config.model_type])
+    if sizes and hasattr(config, "kv_lora_rank"):
+        config.head_dim = config.qk_rope_head_dim
+    if sizes and hasattr(config, "attention_types"):
+        config.attention_types, config.attention_layers = [[["global"], 2]], ["global"] * 2
     for key in ("layer_types", "mlp_layer_types"):
         if sizes and vars(config).get(key):
             setattr(config, key, [getattr(config, key)[0], getattr(config, key)[-1]])

@@ -64,7 +64,7 @@ def test_a_saved_model_loads_in_its_own_library(case, grafted, saved):
 
 def test_a_saved_model_grows_and_shrinks_again(case, grafted, saved, tmp_path):
     cg.load(saved).add(vectors(["zebra"])).remove("zebra").save(tmp_path)
-    again = cg.load(tmp_path, cache=False)
+    again = copy.deepcopy(cg.load(tmp_path, cache=False))
     assert_array_equal(again.weights, grafted.weights)
     assert_allclose(again.scores(case.inputs), grafted.scores(case.inputs), atol=1e-4)
     if case.reload:

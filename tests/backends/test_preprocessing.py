@@ -5,16 +5,19 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from torchvision import models as torchvision_models
 from torchvision import transforms
 
 import classgraft as cg
-from classgraft.backends import bare
+from classgraft.backends import ImagePreprocessing, bare
 from classgraft.backends.processors import from_processor
 from classgraft.backends.torch_transforms import from_transform
 from classgraft.core.head import Head
 from tests import models
 from tests.backends.families import IMAGES, extended
+
+PLAIN = from_transform(models.transform()).steps
 
 
 @given(width=st.integers(1, 150), height=st.integers(1, 150))
@@ -23,7 +26,11 @@ def test_plain_steps_give_torchvisions_pixels_at_any_size(width, height):
     assert_array_equal(PLAIN([image])[0], models.transform()(image))
 
 
-PLAIN = from_transform(models.transform()).steps
+def test_a_long_thin_image_is_cropped_before_it_is_enlarged():
+    steps = ImagePreprocessing(256, (224, 224))
+    image = Image.new("RGB", (1, 2_000_000), "red")
+    image.paste("blue", (0, 999_990, 1, 1_000_010))
+    assert_array_equal(steps.pixels(image), np.broadcast_to([0, 0, 255], (224, 224, 3)))
 
 
 def test_a_torchvision_preset_is_read_as_plain_steps():

@@ -138,7 +138,7 @@ def write_backbone(backbone: Backbone, folder: Path) -> dict[str, Any]:
 
 def read_backbone(folder: Path, device: str | None) -> Backbone:
     with explained(f"Cannot open {folder / FILE}"):
-        model = graphs.onnx.load(folder / FILE, load_external_data=False)
+        model = graphs.onnx.load(folder / FILE)
         preprocessor = metadata.read_preprocessor(model, Options())
         backbone = OnnxBackbone(model, preprocessor, folder.name, device)
         # Its features are those of the model that it was converted from.

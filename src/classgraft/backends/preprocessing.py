@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+_LARGEST_RESIZE = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,18 @@ class ImagePreprocessing:
         if image.mode != mode:
             image = image.convert(mode)
         size = self.resized_size(image.size)
-        image = image.resize(size, Resampling[self.interpolation.upper()])
-        return np.atleast_3d(np.asarray(image.crop(self.crop_box(size))))
+        box, resampling = self.crop_box(size), Resampling[self.interpolation.upper()]
+        if self.is_sliver(image.size):
+            source = np.clip(np.divide(box, size * 2), 0, 1) * (image.size * 2)
+            image = image.resize(self.crop[::-1], resampling, tuple(source))
+        else:
+            image = image.resize(size, resampling).crop(box)
+        return np.atleast_3d(np.asarray(image))
+
+    def is_sliver(self, size: tuple[int, int]) -> bool:
+        """Say whether resizing all of an image this long and thin could fill the memory."""
+        width, height = self.resized_size(size)
+        return width * height > _LARGEST_RESIZE
 
     def normalise(self, pixels: Array) -> Array:
         """Turn uint8 (images, height, width, channels) to float32 with the channels second."""
@@ -178,6 +189,8 @@ class LibraryImages(Images):
         self.transform, self.description, self.name = transform, description, name
 
     def convert(self, images: Sequence["Image"]) -> Batch:
+        if self.steps and any(self.steps.is_sliver(image.size) for image in images):
+            return {self.name: self.steps(images)}
         return self.transform(images)
 
     def identity(self) -> bytes:

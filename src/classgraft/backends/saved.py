@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -39,7 +40,7 @@ def reopen(
     with explained(f"The settings in {folder} are damaged"):
         if family == BareBackend.family:
             backbone = settings["backbone"] and SavedBackbone(
-                folder, settings, device, lambda: _load_backbone(folder, settings, device)
+                folder, settings, device, partial(_load_backbone, folder, settings, device)
             )
             backend = BareBackend(head, classes, backbone)
             backend.origin = settings["origin"]
@@ -55,6 +56,12 @@ class _Once(Generic[Loaded]):
     def __init__(self, load: Callable[[], Loaded]) -> None:
         self._load, self._lock = load, threading.Lock()
         self._loaded: Loaded | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_load": self._load, "_loaded": self._loaded}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
 
     def __call__(self) -> Loaded:
         with self._lock:
@@ -86,9 +93,10 @@ class SavedBackbone(Backbone):
             raise ModelError(f"{folder} refers to {self.text_tower!r}, which lies outside it.")
         if own.get("holds_text_tower"):
             self.text_tower = str(folder / TEXT_TOWER_FOLDER)
-        self.loaded = _Once(lambda: self._checked(load(), folder))
+        self.loaded = _Once(partial(self._checked, load, folder))
 
-    def _checked(self, backbone: Backbone | None, folder: Path) -> Backbone:
+    def _checked(self, load: Callable[[], Backbone | None], folder: Path) -> Backbone:
+        backbone = load()
         # After the dash comes a digest of the layers, which a library's next release may rename.
         if (
             backbone is None
@@ -157,9 +165,9 @@ class SavedBackend(Backend):
         self.family, self.classes, self.head = family, tuple(classes), head
         self.origin, self.precision = settings["origin"], settings["precision"]
         self.loader = settings["loader"]
-        self._load = _Once(lambda: self._open(folder, settings, device))
+        self._load = _Once(partial(self._open, folder, settings, device))
         self.backbone = settings["backbone"] and SavedBackbone(
-            folder, settings, device, lambda: self._load().backbone
+            folder, settings, device, self._own_backbone
         )
 
     def _open(self, folder: Path, settings: dict[str, Any], device: str | None) -> Backend:
@@ -175,6 +183,9 @@ class SavedBackend(Backend):
                 backend = open_with(source, options)
         backend.origin, backend.head, backend.classes = self.origin, self.head, self.classes
         return backend
+
+    def _own_backbone(self) -> Backbone | None:
+        return self._load().backbone
 
     def loaded(self) -> Backend:
         if self.backbone:

@@ -73,9 +73,12 @@ def _locate_on_hub(name: str) -> Source:
     try:
         config = hf_hub_download(repository, "config.json", revision=revision or None)
     except Exception as error:
+        advice = "Check the name, the connection and, for a private model, the login."
+        if "/" not in hub_id:
+            advice = "A hub id looks like timm/resnet50.a1_in1k."
         raise ModelError(
             f"Cannot find the model {name!r}. It is not a folder here, and the Hugging Face Hub "
-            "did not supply it. Check the name, the connection and, for a private model, the login."
+            f"did not supply it. {advice}"
         ) from error
     folder = Path(config).parent
     is_cached = any(path for weights in _WEIGHTS for path in folder.glob(weights))

@@ -3,13 +3,19 @@
 import copy
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import timm
-from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset, resolve_data_config
+from timm.data import (
+    ImageNetInfo,
+    create_transform,
+    infer_imagenet_subset,
+    resolve_input_data_config,
+)
 from timm.models._hub import (
     load_model_config_from_path,
     load_state_dict_from_path,
@@ -61,7 +67,7 @@ class TimmBackend(TorchBackend):
         from safetensors import safe_open
 
         name = f"{config['architecture']}.{config.get('tag')}"
-        if self.origin == f"timm/{name}":
+        if self.origin.startswith("timm/"):
             return True
         path = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
         if not isinstance(path, str):
@@ -178,33 +184,28 @@ def _with_transform(model: Any, origin: str, options: Options) -> TorchBackend:
         }
         # timm rounds size / crop down, so the share is made a hair smaller.
         crop = steps.crop[0] / np.max(steps.resize).item() - 1e-9
+        is_expressed = False
         resized = replace(options, image_size=steps.crop[0], crop=crop)
-        if _preprocessor(model, resized).steps == steps:
+        with suppress(ModelError):
+            is_expressed = _preprocessor(model, resized).steps == steps
+        if is_expressed:
             return TimmBackend(model, origin, resized)
     return ModuleBackend(model, given, origin, options)
 
 
 def _preprocessor(model: Any, options: Options) -> Preprocessor:
     """Return the model's evaluation transform, after putting the user's size in its config."""
-    config = dict(model.pretrained_cfg)
-    channels = getattr(model, "in_chans", None) or config.get("input_size", (3,))[0]
-    size = getattr(getattr(model, "patch_embed", None), "img_size", None)
-    size = size or config.get("input_size", (3, 224, 224))[1:]
-    if options.image_size:
-        size = options.image_size, options.image_size
-    if (channels, *size) != tuple(config.get("input_size", ())) or options.crop:
-        config = {key: value for key, value in config.items() if not key.startswith("test_")}
-    config["input_size"] = (channels, *size)
-    if options.crop:
-        config["crop_pct"] = options.crop
+    asked = {"img_size": options.image_size, "crop_pct": options.crop}
+    with explained("Cannot use that image size"):
+        data = resolve_input_data_config(model, asked)
+    channels = data["input_size"][0]
     if channels not in (1, 3):
         raise ModelError(f"The model reads {channels} channels. Images have one or three.")
-    for key in ("mean", "std"):
-        if len(config.get(key, ())) > channels:
-            config[key] = (float(np.mean(config[key])),)
-    model.pretrained_cfg = model.default_cfg = config
-    transform = create_transform(**resolve_data_config(pretrained_cfg=config))
-    return from_transform(transform, mode="L" if channels == 1 else "RGB")
+    config = model.pretrained_cfg
+    if options.image_size or options.crop:
+        config = {key: value for key, value in config.items() if not key.startswith("test_")}
+    model.pretrained_cfg = model.default_cfg = config | data
+    return from_transform(create_transform(**data), mode="L" if channels == 1 else "RGB")
 
 
 def _create(folder: Path, **overrides: Any) -> Any:

@@ -73,7 +73,9 @@ class TorchBackbone(Backbone):
 
     def run(self, batch: Batch) -> Array:
         module = self.module()
-        # On CUDA, convolutions would otherwise run in TensorFloat-32.
+        if self._device.type != "cuda":
+            return forward(module, batch, self._device)
+        # Convolutions would otherwise run in TensorFloat-32.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             return forward(module, batch, self._device)
 
