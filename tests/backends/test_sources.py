@@ -111,7 +111,7 @@ def test_a_checkpoint_from_timms_training_script_brings_its_own_settings(tmp_pat
 
 def test_a_size_that_the_model_is_not_built_for_is_refused():
     with pytest.raises(cg.ClassgraftError, match=r"\(64, 64\).*\(32, 32\)"):
-        cg.load(models.timm_model(architecture="test_vit", img_size=32), image_size=64)
+        cg.load(models.timm_model(architecture="deit_tiny_patch16_224", depth=1), image_size=64)
 
 
 def test_mistakes_about_a_checkpoint_name_the_cause(tmp_path):

@@ -6,7 +6,7 @@ from benchmarks import sweep
 
 SAMPLE = {
     "timm": ["crossvit", "efficientnet", "repvit", "vision_transformer"],
-    "image": ["levit", "mobilenet_v2"],
+    "image": ["levit", "mobilenet_v2", "pvt"],
     "text": ["bart", "llama", "roberta"],
 }
 

@@ -52,11 +52,14 @@ def write_backbone(backbone: Backbone, folder: Path) -> dict[str, Any]:
     return settings
 
 
-def write_backbone_if_possible(backbone: Backbone, folder: Path) -> dict[str, Any]:
-    """For a backbone that is the user's own code. Without it, the head is still worth saving."""
+def write_what_converts(backend: Backend, folder: Path) -> dict[str, Any]:
+    """Write a backbone that is the user's own code, if it converts, and return the settings."""
+    settings = backend.summary()
     try:
-        return write_backbone(backbone, folder)
+        if backend.backbone:
+            settings["backbone"] |= write_backbone(backend.backbone, folder)
     except ClassgraftError as error:
         shutil.rmtree(folder / BACKBONE_FOLDER)
         notify(f"Once loaded again, this model will read feature arrays only. {error}")
-        return {"kind": "absent"}
+        settings["backbone"]["kind"] = "absent"
+    return settings

@@ -84,8 +84,14 @@ class Backbone(ABC):
         Those are preprocessed images, or rows of `row_width`. None means that `values` are not,
         and may be features already.
         """
-        values = values.numpy(force=True) if hasattr(values, "detach") else values
-        shape = np.shape(values)
+        try:
+            if hasattr(values, "detach"):
+                values = (values.float() if values.is_floating_point() else values).numpy(
+                    force=True
+                )
+            shape = np.shape(values)
+        except (ValueError, TypeError, RuntimeError):
+            return None
         is_rows = self.row_width and shape and shape[-1] == self.row_width
         if not (is_rows or (len(shape) > 2 and self.modality == "image")) or not shape[0]:
             return None

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import LabelBinarizer
 
-from classgraft.backends.bare_heads import BareBackend, write_backbone_if_possible
+from classgraft.backends.bare_heads import BareBackend, write_what_converts
 from classgraft.backends.base import Backbone, Backend, Batch
 from classgraft.backends.labels import named
 from classgraft.backends.options import Options
@@ -65,17 +65,18 @@ class PipelineBackbone(Backbone):
             return hashlib.sha1(np.random.default_rng().bytes(20)).hexdigest()
 
     def run(self, batch: Batch) -> Array:
-        return self._transform(next(iter(batch.values())))
+        try:
+            return self._transform(batch["texts" if self.modality == "text" else "rows"])
+        except (ValueError, KeyError, TypeError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"The pipeline cannot read these inputs: {reason}") from error
 
     def embed_array(self, values: Any) -> Array | None:
         # A table goes in as it is, since the steps may pick its columns by name and type.
         is_table = hasattr(values, "columns") or hasattr(values, "toarray")
-        if not (self.row_width and is_table):
-            return super().embed_array(values)
-        try:
-            return self._transform(values)
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"The pipeline cannot read these rows: {error}") from error
+        if self.row_width and is_table:
+            return self.run({"rows": values})
+        return super().embed_array(values)
 
     def _transform(self, inputs: Any) -> Array:
         with warnings.catch_warnings():
@@ -171,10 +172,7 @@ class SklearnBackend(Backend):
         return model
 
     def write(self, folder: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
-        settings = self.summary()
-        if self.backbone:
-            settings["backbone"] |= write_backbone_if_possible(self.backbone, folder)
-        return settings
+        return write_what_converts(self, folder)
 
 
 def open_live(model: Any, options: Options) -> Backend:

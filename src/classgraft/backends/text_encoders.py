@@ -35,7 +35,7 @@ class _Encoder(TextEncoder):
             return self.embed(["a"])[:0]
         split = [_pieces(text, self.tokens.fits) for text in texts]
         pieces = sorted({piece for parts in split for piece in parts}, key=lambda p: (len(p), p))
-        vectors = {}
+        vectors: dict[str, Array] = {}
         for start in range(0, len(pieces), _BATCH_SIZE):
             batch = pieces[start : start + _BATCH_SIZE]
             features = unit(self.backbone.run(self.backbone.prepare(batch)))

@@ -36,9 +36,10 @@ from classgraft.backends.torch_backbone import (
 )
 from classgraft.backends.torch_backend import TorchBackend
 from classgraft.backends.torch_heads import State
+from classgraft.backends.torch_modules import ModuleBackend, as_module
 from classgraft.backends.torch_transforms import from_transform
 from classgraft.core.head import Head
-from classgraft.errors import ModelError
+from classgraft.errors import ModelError, notify
 
 # timm hands a config's model_args to the constructor, where these would name files to read.
 _LOADER_ARGUMENTS = {"checkpoint_path", "pretrained", "pretrained_cfg_overlay", "cache_dir"}
@@ -81,7 +82,7 @@ class TimmBackend(TorchBackend):
         return rows.shape == head.weights.shape and np.allclose(head.weights, rows, 0.01, 1e-6)
 
     def label(self, model: Any, head: Head, classes: Sequence[str]) -> None:
-        config = dict(model.pretrained_cfg, num_classes=len(head), label_names=list(classes))
+        config = model.pretrained_cfg | {"num_classes": len(head), "label_names": list(classes)}
         if descriptions := config.get("label_descriptions"):
             config["label_descriptions"] = {name: descriptions.get(name, name) for name in classes}
         model.num_classes = len(head)
@@ -118,14 +119,11 @@ def open_source(source: Source, options: Options) -> Backend:
 
 def open_live(model: Any, options: Options) -> Backend:
     """A model that timm could not build again, say with a new head of two layers, is a module."""
-    from classgraft.backends.torch_modules import ModuleBackend
-
     origin = model.pretrained_cfg["architecture"]
     backend = _with_transform(copy.deepcopy(model), origin, options)
     if not isinstance(backend, TimmBackend) or backend.rebuilds():
         return backend
-    options = replace(options, classes=backend.classes)
-    return ModuleBackend(backend.backbone.model, backend.backbone.preprocessor, origin, options)
+    return as_module(backend, options)
 
 
 def open_checkpoint(path: Path, options: Options) -> Backend:
@@ -164,8 +162,6 @@ def open_backbone(source: Source | nn.Module, device: str | None) -> TorchBackbo
 
 def _with_transform(model: Any, origin: str, options: Options) -> TorchBackend:
     """A transform that timm's config cannot express would be lost in a timm folder."""
-    from classgraft.backends.torch_modules import ModuleBackend
-
     if getattr(model, "num_classes", None) == 0 and isinstance(model.get_classifier(), nn.Identity):
         raise ModelError(
             f"{origin} is a backbone with no classes. Make a classifier from it with "
@@ -190,6 +186,9 @@ def _with_transform(model: Any, origin: str, options: Options) -> TorchBackend:
             is_expressed = _preprocessor(model, resized).steps == steps
         if is_expressed:
             return TimmBackend(model, origin, resized)
+    notify(
+        f"A timm config cannot hold this preprocessing, so {origin} will save as a plain module."
+    )
     return ModuleBackend(model, given, origin, options)
 
 
@@ -232,8 +231,10 @@ def _load(source: Source) -> Any:
 
 def _create_for(arch: str, state: State, arguments: dict[str, Any], size: int | None) -> Any:
     """Build an architecture with as many classes and channels as a checkpoint has."""
-    config = timm.models.get_pretrained_cfg(arch).to_dict()
-    settings = dict(arguments.get("model_kwargs") or {}, global_pool=arguments.get("gp"))
+    config = vars(timm.models.get_pretrained_cfg(arch))
+    settings: dict[str, Any] = dict(
+        arguments.get("model_kwargs") or {}, global_pool=arguments.get("gp")
+    )
     if risky := _LOADER_ARGUMENTS & set(settings):
         raise ModelError(f"The checkpoint sets {min(risky)}, which could read other files.")
     for setting, role, axis in [("num_classes", "classifier", 0), ("in_chans", "first_conv", 1)]:

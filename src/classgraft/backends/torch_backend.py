@@ -29,7 +29,7 @@ class TorchBackend(Backend):
         origin: str,
         options: Options,
     ) -> None:
-        self.origin = origin
+        self.origin, self.call = origin, call
         if options.layers:
             self.layers = HeadLayers.from_json(options.layers)
         else:

@@ -65,7 +65,9 @@ class HeadLayers:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "HeadLayers":
-        return cls(**fields | {key: tuple(fields[key]) for key in ("active", "idle")})
+        return cls(
+            tuple(fields["active"]), tuple(fields["idle"]), fields["activation"], fields["combiner"]
+        )
 
     def to_logits(self, model: nn.Module) -> nn.Module:
         """Make `model` return logits, in place."""
@@ -99,7 +101,7 @@ class HeadLayers:
 
     def tensors(self, state: State, head: Head) -> State:
         """Return the tensors of `state` that change when `head` takes the place of its own."""
-        changed = {}
+        changed: State = {}
         if self.combiner:
             head, changed = self._split_around_relu(state, head)
         # Averaged heads have a bias each. Rows that are still the model's own keep them.
@@ -228,7 +230,7 @@ def _holds(layers: HeadLayers, model: nn.Module, call: View, probe: Batch, logit
     return reproduces(grown, features, forward(call(trial), probe).reshape(len(logits), -1))
 
 
-def _is_linear(module: nn.Module) -> bool:
+def _is_linear(module: Any) -> bool:
     is_pointwise = isinstance(module, nn.Conv2d) and module.kernel_size == (1, 1)
     return isinstance(module, nn.Linear) or (is_pointwise and module.groups == 1)
 

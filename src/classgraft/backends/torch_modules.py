@@ -6,14 +6,14 @@ user's own module, and the backbone as ONNX, for classgraft.
 
 import copy
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file
 from torch import nn
 
-from classgraft.backends.bare_heads import write_backbone_if_possible
+from classgraft.backends.bare_heads import write_what_converts
 from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.options import Options
 from classgraft.backends.preprocessing import PlainImages, Preprocessor, Rows, sized
@@ -65,10 +65,25 @@ class StateBackend(Backend):
 
 def _write(backend: Backend, layers: HeadLayers, state: State, folder: Path) -> dict[str, Any]:
     write_state(state, folder / _STATE)
-    settings = backend.summary() | {"layers": asdict(layers)}
-    if backend.backbone:
-        settings["backbone"] |= write_backbone_if_possible(backend.backbone, folder)
-    return settings
+    return write_what_converts(backend, folder) | {"layers": asdict(layers)}
+
+
+def as_module(backend: TorchBackend, options: Options) -> Backend:
+    """For a live model whose layers the user has changed."""
+    notify(
+        f"{backend.family} could not rebuild this {backend.origin} from a config, "
+        "so it will save as a plain PyTorch module."
+    )
+    options = replace(
+        options,
+        classes=backend.classes,
+        multi_label=backend.head.multi_label,
+        layers=asdict(backend.layers),
+    )
+    backbone = backend.backbone
+    return ModuleBackend(
+        backbone.model, backbone.preprocessor, backend.origin, options, backend.call
+    )
 
 
 def open_live(model: nn.Module, options: Options) -> Backend:

@@ -102,7 +102,7 @@ def _has_untrained_pooler(model: Any, source: Source) -> bool:
 
 def _tensor_files(source: Source) -> dict[str, Path]:
     """Return the file that holds each tensor."""
-    found = {}
+    found: dict[str, Path] = {}
     for path in source.folder.glob("model*.safetensors"):
         with safe_open(path, "pt") as file:
             found |= dict.fromkeys(file.keys(), path)

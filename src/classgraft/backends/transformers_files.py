@@ -9,7 +9,7 @@ from typing import Any
 from classgraft.backends.sources import Source, explained, inside, read_json, write_json
 from classgraft.errors import ModelError
 
-_LOCAL = {"local_files_only": True, "trust_remote_code": False}
+_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _WINDOW_WITHOUT_LIMIT = 4096
 
 

@@ -14,10 +14,11 @@ from classgraft.backends.base import Backend
 from classgraft.backends.options import Options
 from classgraft.backends.preprocessing import Preprocessed, Preprocessor
 from classgraft.backends.processors import from_processor
-from classgraft.backends.sources import Source, explained
+from classgraft.backends.sources import Source, explained, locate
 from classgraft.backends.tokens import Untokenized, from_tokenizer
 from classgraft.backends.torch_backbone import Call
 from classgraft.backends.torch_backend import TorchBackend
+from classgraft.backends.torch_modules import as_module
 from classgraft.core.head import Head
 from classgraft.errors import InputError, ModelError
 
@@ -71,11 +72,16 @@ class TransformersBackend(TorchBackend):
             config.problem_type = _MULTI_LABEL
         elif config.problem_type:
             config.problem_type = "single_label_classification"
-        for stale in ("_num_labels", "num_labels"):
-            vars(config).pop(stale, None)
+        # Some configs keep the count or the names a second time, and trust that copy on load.
+        copies = dict.fromkeys(("num_labels", "_num_labels", "num_classes"), len(head))
+        copies_and_names = copies | {"label_names": list(classes)}
+        vars(config).update({k: v for k, v in copies_and_names.items() if k in vars(config)})
 
     def write(self, folder: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
         files.write(folder, self.grown(head, classes), self.processor)
+        saved = files.load_config(locate(folder)).id2label
+        if [saved[row] for row in range(len(saved))] != list(classes):
+            raise ModelError(f"The config of {self.origin} does not keep class names as it saves.")
         return self.summary()
 
 
@@ -108,14 +114,7 @@ def open_live(model: Any, options: Options) -> Backend:
     modality = _modality(type(model).__name__, origin)
     processor = _own(preprocess, modality) or files.find_processor(model, modality)
     backend = TransformersBackend(copy.deepcopy(model), processor, origin, options)
-    if not _rebuilds(backend):
-        from classgraft.backends.torch_modules import ModuleBackend
-
-        backbone, options = backend.backbone, replace(options, classes=backend.classes)
-        options = replace(options, multi_label=backend.head.multi_label)
-        call = backbone.view.call  # type: ignore[attr-defined]
-        return ModuleBackend(backbone.model, backbone.preprocessor, origin, options, call)
-    return backend
+    return backend if _rebuilds(backend) else as_module(backend, options)
 
 
 def _rebuilds(backend: TransformersBackend) -> bool:
