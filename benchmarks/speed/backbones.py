@@ -78,30 +78,27 @@ def _each(seconds: float, inputs: Sequence[Any]) -> str:
 
 def agreement(bench: Bench) -> None:
     """Birds are enlarged to where the decode is reduced most, and the web photos saved as JPEG."""
-    task = load_task(bench.data, "cub/resnet50/attributes")
-    rows = bench.rows("cub", 400, "test-known")
-    labels = np.array([task.classes.index(row["name"]) for row in rows])
+    rows = bench.rows("cub", 300, "test-known")
     birds = [_as_jpeg(bench, bench.data / "cub" / row["image"], 1901) for row in rows]
     web = sorted((bench.data / "photos").iterdir())[: bench.count(52)]
-    photos = [_as_jpeg(bench, path, None) for path in web]
-    answers = []
-    for precision in ("auto", "exact"):
-        model = cg.load(RESNET, cache=False, device="cpu", precision=precision)
-        features = model.embed(birds + photos).features
-        on_birds = features[: len(birds)] @ task.weights.T + task.bias
-        answers.append((on_birds.argmax(axis=1), model.scores(features).argmax(axis=1)))
-    (fast, fast_stock), (exact, exact_stock) = answers
-    same_stock = fast_stock == exact_stock
-    accuracies = (f"{np.mean(found == labels):.2%}" for found in (fast, exact))
-    table(
-        "The fast path beside exact float32, ResNet-50",
-        ["Inputs", "Head", "Same top class", "Accuracy, fast", "Accuracy, exact"],
-        [
-            [f"{len(birds)} large birds", "CUB", f"{np.mean(fast == exact):.1%}", *accuracies],
-            ["The same", "ImageNet", f"{same_stock[: len(birds)].mean():.1%}", "", ""],
-            [f"{len(photos)} photos", "ImageNet", f"{same_stock[len(birds) :].mean():.1%}", "", ""],
-        ],
-    )
+    inputs = birds + [_as_jpeg(bench, path, None) for path in web]
+    exact = cg.load(RESNET, cache=False, device="cpu", precision="exact").embed(inputs).features
+    # The two heads share a backbone, so the cache spares the second most of its work.
+    task = load_task(bench.data, "cub/resnet50/attributes")
+    own = cg.fit(task.train.features, task.names(task.train), backbone=RESNET, device="cpu")
+    labels = [own.classes.index(row["name"]) for row in rows]
+    stock, lines = cg.load(RESNET, device="cpu"), []
+    for title, head, model, part in [
+        ("large birds", "CUB, from `fit`", own, slice(len(birds))),
+        ("large birds", "ImageNet", stock, slice(len(birds))),
+        ("web photos", "ImageNet", stock, slice(len(birds), None)),
+    ]:
+        answers = [model.scores(given[part]).argmax(axis=1) for given in (inputs, exact)]
+        accuracies = [f"{np.mean(a == labels):.2%}" if model is own else "" for a in answers]
+        same = np.mean(answers[0] == answers[1])
+        lines.append([f"{len(answers[0])} {title}", head, f"{same:.1%}", *accuracies])
+    header = ["Inputs", "Head", "Same top class", "Accuracy, fast", "Accuracy, exact"]
+    table("The fast path beside exact float32, ResNet-50", header, lines)
 
 
 def _as_jpeg(bench: Bench, path: Any, shorter_side: int | None) -> Any:

@@ -50,7 +50,7 @@ def resnet_peers(scratch: Path) -> dict[str, Peer]:
 
     def open_vino(paths: Sequence[Path]) -> np.ndarray:
         logits = np.zeros((len(paths), 1000), np.float32)
-        queue.set_callback(lambda request, row: np.copyto(logits[row], request.results[0][0]))
+        queue.set_callback(lambda done, row: np.copyto(logits[row], done.output_tensors[0].data[0]))
         for row, path in enumerate(paths):
             queue.start_async(read([path]).numpy(), row)
         queue.wait_all()

@@ -11,7 +11,6 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import classgraft as cg
-from classgraft.backends.opening import open_backbone
 from classgraft.cli import main
 from classgraft.features import Embedded, Extractor
 from classgraft.features.cluster import Cluster, connected
@@ -35,16 +34,25 @@ def ray():
             pytest.skip("Ray is not installed")
 
 
+@pytest.fixture(scope="module")
+def model_file(image_model, tmp_path_factory):
+    """As ONNX, so that no worker spends its time importing PyTorch."""
+    path = tmp_path_factory.mktemp("cluster") / "model.onnx"
+    cg.load(image_model).export(path)
+    return path
+
+
 def test_local_ray_listens_on_loopback_and_starts_no_api_server(ray):
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
     assert "dashboard" not in ray._private.worker._global_node.all_processes
 
 
-def test_a_killed_worker_loses_nothing(ray, image_model, image_backbone, photos, tmp_path):
+def test_a_killed_worker_loses_nothing(ray, model_file, photos, tmp_path):
+    image_backbone = cg.load(model_file)._source.reader
     killed = tmp_path / "killed"
 
     def open_doomed():
-        backbone = open_backbone(image_model)
+        backbone = cg.load(model_file)._source.reader
         run, calls = backbone.run, []
 
         def run_until_killed(batch):
@@ -55,7 +63,7 @@ def test_a_killed_worker_loses_nothing(ray, image_model, image_backbone, photos,
             return run(batch)
 
         backbone.run = run_until_killed
-        return Extractor(backbone, cache=False)
+        return Extractor(backbone, cache=False), None
 
     (photos / "070.png").write_bytes(b"")
     items = read_inputs(photos, "image")
@@ -67,7 +75,7 @@ def test_a_killed_worker_loses_nothing(ray, image_model, image_backbone, photos,
     assert_allclose(found.features, expected.features, atol=1e-4)
 
 
-def test_commands_read_and_write_an_object_store(ray, image_model, tmp_path, monkeypatch):
+def test_commands_read_and_write_an_object_store(ray, model_file, tmp_path, monkeypatch):
     from pyarrow import fs
 
     server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
@@ -83,7 +91,7 @@ def test_commands_read_and_write_an_object_store(ray, image_model, tmp_path, mon
         for name, image in zip(["a.png", "b/c.png", "._d.png"], images, strict=True):
             with store.open_output_stream(f"bucket/photos/{name}") as file:
                 image.save(file, "PNG")
-        inputs = [str(image_model), f"{bucket}/photos{query}", "--ray", "local", "--json"]
+        inputs = [str(model_file), f"{bucket}/photos{query}", "--ray", "local", "--json"]
         embedded = CliRunner().invoke(main, ["embed", *inputs, "-o", f"{bucket}/a.parquet{query}"])
         assert embedded.exit_code == 0, (embedded.output, embedded.exception)
         predicted = CliRunner().invoke(main, ["predict", *inputs])
@@ -91,7 +99,7 @@ def test_commands_read_and_write_an_object_store(ray, image_model, tmp_path, mon
             shutil.copyfileobj(file, copy)
     finally:
         server.stop()
-    model = cg.load(image_model)
+    model = cg.load(model_file)
     assert_allclose(model.scores("a.parquet"), model.scores(images[:2]), atol=1e-4)
     answers = [json.loads(line) for line in predicted.stdout.splitlines()]
     assert [(answer["input"], answer["predictions"][0]["class"]) for answer in answers] == [

@@ -103,6 +103,24 @@ def test_large_jpegs_are_decoded_small_unless_exact(image_backbone, tmp_path):
     assert 0 < graphs.error(embed(image_backbone, path).features, expected) < 0.03
 
 
+def test_close_calls_are_decoded_whole_once(image_backbone, tmp_path, batches):
+    paths = [tmp_path / "close.jpg", tmp_path / "clear.jpg"]
+    for image, path in zip(models.images(2), paths, strict=True):
+        image.resize((801, 603)).save(path)
+    exact = embed(image_backbone, paths, precision="exact").features
+    rough = embed(image_backbone, paths).features
+
+    def logits(features):
+        return np.array([[1, np.array_equal(row, rough[0]), 0] for row in features], float)
+
+    batches.clear()
+    for _ in range(2):
+        [found] = Extractor(image_backbone).stream(read_inputs(paths, "image"), logits=logits)
+        assert_allclose(found.features, [exact[0], rough[1]], atol=1e-5)
+    assert rows_run(batches) == 1
+    assert not np.allclose(rough[0], exact[0], atol=1e-5)
+
+
 @pytest.mark.parametrize("cached", [True, False])
 def test_texts_are_batched_by_length_and_run_once(text_backbone, batches, cached):
     random = np.random.default_rng(0)

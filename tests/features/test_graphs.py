@@ -24,9 +24,10 @@ def eager(monkeypatch, batches):
     monkeypatch.setattr(graphs, "has_bfloat16", lambda: False)
 
 
-def embed(backbone, inputs, steady=False, **settings):
+def embed(backbone, inputs, steady=False, logits=None, **settings):
     extractor = Extractor(backbone, **{"cache": False} | settings)
-    return Embedded.join(extractor.stream(read_inputs(inputs, backbone.modality), steady=steady))
+    items = read_inputs(inputs, backbone.modality)
+    return Embedded.join(extractor.stream(items, steady=steady, logits=logits))
 
 
 @pytest.mark.usefixtures("eager")
@@ -74,11 +75,18 @@ def test_bfloat16_serves_only_bulk_jobs_and_only_if_close(
     monkeypatch.setattr(runner, "Compiled", compile_roughly)
     images = models.images(100)
     exact = embed(image_backbone, images, precision="exact").features
-    bulk = embed(image_backbone, images, cache=True).features
+
+    def sure(features):
+        return np.tile([1.0, 0, 0], (len(features), 1))
+
+    def tied(features):
+        return np.tile([1.0, 1, 0], (len(features), 1))
+
+    bulk = embed(image_backbone, images, cache=True, logits=sure).features
     assert graphs.error(bulk, exact) == pytest.approx(error * is_used, abs=1e-4)
-    assert graphs.error(embed(image_backbone, images[:20]).features, exact[:20]) < 1e-4
-    steady = embed(image_backbone, images, steady=True, cache=True).features
-    assert graphs.error(steady, exact) < 1e-4
+    assert graphs.error(embed(image_backbone, images[:20], logits=sure).features, exact[:20]) < 1e-4
+    for settings in ({}, {"logits": tied}, {"logits": sure, "steady": True, "cache": True}):
+        assert graphs.error(embed(image_backbone, images, **settings).features, exact) < 1e-4
 
 
 @pytest.mark.usefixtures("eager")

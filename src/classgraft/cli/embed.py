@@ -108,12 +108,14 @@ def _resumable(
     source = classifier._source
     items = _read(inputs, source.reader.modality, on_ray=bool(ray))
     labels = _labels(inputs, items, source.reader.modality)
-    runner: Any = _cluster(classifier, model, ray) if ray else source.extractor
+    stream: Any = partial(source.extractor.stream, logits=classifier.scores)
+    if ray:
+        stream = _cluster(classifier, model, ray).stream
     parts = Parts(path, items, source.fingerprint, f"{source.precision} {bool(labels)}")
 
     def chunks() -> Iterator["Embedded"]:
         with progress.task("Embedding", len(items)) as advance:
-            run = partial(runner.stream, progress=advance, steady=bool(labels))
+            run = partial(stream, progress=advance, steady=bool(labels))
             for chunk in parts.stream(run, advance):
                 yield replace(chunk, labels=labels and [labels[row] for row in chunk.positions])
 
@@ -161,10 +163,11 @@ def _cluster(classifier: "Classifier", model: str, address: str) -> "Cluster":
     return Cluster(address, classifier._source.reader, partial(_open, model, settings), gpus)
 
 
-def _open(model: str, settings: dict[str, Any]) -> "Extractor":
+def _open(model: str, settings: dict[str, Any]) -> tuple["Extractor", Any]:
     import classgraft
 
-    return classgraft.load(model, **settings)._source.extractor
+    classifier = classgraft.load(model, **settings)
+    return classifier._source.extractor, classifier.scores
 
 
 def _report(output: str, written: int, resumed: int, failures: list[str]) -> None:

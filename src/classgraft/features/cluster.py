@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 from unittest.mock import patch
 
 import numpy as np
@@ -17,10 +17,11 @@ import numpy as np
 from classgraft.backends.base import Backbone
 from classgraft.errors import ClassgraftError, InputError, ModelError, require
 from classgraft.features.embedded import Embedded
-from classgraft.features.extractor import Extractor, Progress
-from classgraft.features.remote import AnyItem, RemoteItem
+from classgraft.features.extractor import Extractor, Logits, Progress
+from classgraft.features.remote import Any, RemoteItem
 from classgraft.readers.inputs import Item
 
+Opener: TypeAlias = Callable[[], tuple[Extractor, Logits | None]]
 #: The inputs in one task, which is what a lost worker costs.
 TASK = {"image": 64, "text": 2048}
 
@@ -54,11 +55,11 @@ def connected(address: str) -> Iterator[ModuleType]:
 
 @dataclass(frozen=True)
 class Cluster:
-    """Streams like an `Extractor`. Each worker calls `open_extractor` once, for its own."""
+    """Streams like an `Extractor`. Each worker calls `open_model` once, for its own."""
 
     address: str
     backbone: Backbone
-    open_extractor: Callable[[], Extractor]
+    open_model: Opener
     gpus_per_worker: int = 0
 
     def stream(
@@ -79,7 +80,7 @@ class Cluster:
             at_hand = int(ray.available_resources().get(resource, 0))
             results = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
                 _Worker,
-                fn_constructor_args=(self.open_extractor, self.backbone.fingerprint, steady),
+                fn_constructor_args=(self.open_model, self.backbone.fingerprint, steady),
                 compute=ray.data.ActorPoolStrategy(
                     min_size=1, max_size=len(rows), initial_size=max(min(at_hand, len(rows)), 1)
                 ),
@@ -111,11 +112,9 @@ def _anchored(item: AnyItem) -> AnyItem:
 
 
 class _Worker:
-    def __init__(
-        self, open_extractor: Callable[[], Extractor], fingerprint: str, steady: bool
-    ) -> None:
-        self._open, self._fingerprint, self._steady = open_extractor, fingerprint, steady
-        self._extractor: Extractor | None = None
+    def __init__(self, open_model: Opener, fingerprint: str, steady: bool) -> None:
+        self._open, self._fingerprint, self._steady = open_model, fingerprint, steady
+        self._model: tuple[Extractor, Logits | None] | None = None
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         from ray import cloudpickle
@@ -127,8 +126,9 @@ class _Worker:
         return {"result": cloudpickle.dumps(result)}
 
     def _embed(self, items: list[AnyItem]) -> Embedded:
-        self._extractor = self._extractor or self._open()
-        if self._extractor.backbone.fingerprint != self._fingerprint:
+        self._model = self._model or self._open()
+        extractor, logits = self._model
+        if extractor.backbone.fingerprint != self._fingerprint:
             raise ModelError("the model has another backbone there. Give every node the same one.")
         with TemporaryDirectory() as scratch:
             local, failures = {}, {}
@@ -138,7 +138,9 @@ class _Worker:
                     local[position] = item.fetch(target) if isinstance(item, RemoteItem) else item
                 except InputError as error:
                     failures[position] = item.name, str(error)
-            chunk = Embedded.join(self._extractor.stream(list(local.values()), steady=self._steady))
+            chunk = Embedded.join(
+                extractor.stream(list(local.values()), steady=self._steady, logits=logits)
+            )
         positions = np.array(list(local), int)[chunk.positions]
         unread = sorted(local.keys() - set(positions.tolist()))
         failures.update(zip(unread, chunk.failures, strict=True))

@@ -65,13 +65,18 @@ class Content:
             raise _unreadable(self.item, error) from error
         if touched and Content.of(self.item).key != self.key:
             raise InputError(f"{self.item.name} changed while it was being read. Try again.")
-        if steps and isinstance(self.item.value, Path) and isinstance(image.info.get("box"), tuple):
+        if steps and isinstance(self.item.value, Path) and is_reduced(image):
             from PIL.Image import Resampling
 
             # The reduced image is padded to whole pixels. Ignoring that would shift the crop.
             size = steps.resized_size(image.info["full_size"])
             return image.resize(size, Resampling[steps.interpolation.upper()], image.info["box"])
         return image
+
+
+def is_reduced(opened: Any) -> bool:
+    """Whether this is an image that was decoded at less than its full size."""
+    return isinstance(getattr(opened, "info", {}).get("box"), tuple)
 
 
 def _unreadable(item: "Item", error: OSError) -> InputError:

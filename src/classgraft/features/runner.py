@@ -19,8 +19,8 @@ from classgraft.features.graphs import Compiled, Graph, Shelf
 
 #: Smaller jobs stay in float32, so that a few inputs get the library's own answers.
 BULK = 64
-#: The error that bfloat16 may make, as a share of the features' length.
-BFLOAT16_ERROR = 0.03
+#: The error that bfloat16 may make, as a share of the features' length. Close calls are checked.
+BFLOAT16_ERROR = 0.08
 # A conversion's cost in seconds, and the share of it that goes on opening a stored graph.
 _FIXED_COST, _COST_PER_WEIGHT, _OPENING_SHARE = 1.5, 4e-8, 0.2
 # The share of the library's time that a graph saves.
