@@ -56,7 +56,8 @@ def embed(model: str, inputs: tuple[str, ...], output: str, ray: str | None) -> 
         chunks = source.stream(list(inputs))
     else:
         parts, chunks = _resumable(classifier, model, inputs, path, ray)
-    written, failures = 0, []
+    written = 0
+    failures: list[str] = []
 
     def counted() -> Iterator["Embedded"]:
         nonlocal written

@@ -104,7 +104,7 @@ class _Problem:
         mix, gram = np.zeros_like(right), self.gram
         cancelled = np.zeros_like(right)
         with _blas().limit(limits=1):
-            for row in members.any(axis=1).nonzero()[0].tolist():
+            for row in np.flatnonzero(members.any(axis=1)).tolist():
                 terms = members[row].nonzero()[0]
                 rows = (self.known if gram is None else gram).take(terms, 0)
                 system = rows @ rows.T if gram is None else rows.take(terms, 1)

@@ -18,7 +18,7 @@ from classgraft.backends.base import Backbone
 from classgraft.errors import ClassgraftError, InputError, ModelError, require
 from classgraft.features.embedded import Embedded
 from classgraft.features.extractor import Extractor, Logits, Progress
-from classgraft.features.remote import Any, RemoteItem
+from classgraft.features.remote import AnyItem, RemoteItem
 from classgraft.readers.inputs import Item
 
 Opener: TypeAlias = Callable[[], tuple[Extractor, Logits | None]]
