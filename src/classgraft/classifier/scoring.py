@@ -83,13 +83,16 @@ class Scorer:
     def _contest(self, logits: Array) -> Contest:
         return Contest.of(logits, self.state.catalog.n_known, self.state.shift, self.head.has_bias)
 
+    def _logits(self, features: Array) -> Array:
+        return self.head.logits(self.state.transform(features))
+
     def _scored(self, inputs: Any) -> Iterator[tuple[Embedded, Array]]:
         """Yield all that can be read, then raise for whatever could not."""
         failures = []
-        for chunk in self.source.stream(inputs):
+        for chunk in self.source.stream(inputs, logits=self._logits):
             failures += chunk.failures
             if len(chunk):
-                yield chunk, self.head.logits(self.state.transform(chunk.features))
+                yield chunk, self._logits(chunk.features)
         if failures:
             raise UnreadableInputsError(failures)
 

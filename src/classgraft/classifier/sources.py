@@ -16,6 +16,7 @@ from classgraft.core.head import Array
 from classgraft.core.marks import KEY_BYTES
 from classgraft.errors import InputError
 from classgraft.features import Embedded, Extractor, read_embedded
+from classgraft.features.extractor import Logits
 from classgraft.readers.examples import read_examples, read_labels
 from classgraft.readers.inputs import Item, read_features, read_inputs
 from classgraft.results.predictions import UnreadableInputsError
@@ -63,9 +64,11 @@ class Source:
     def tolerance(self) -> float:
         return ROUNDING if self.backbone else 0
 
-    def stream(self, inputs: Any, *, steady: bool = False) -> Iterator[Embedded]:
+    def stream(
+        self, inputs: Any, *, steady: bool = False, logits: Logits | None = None
+    ) -> Iterator[Embedded]:
         """Yield features in order, a chunk at a time. Unreadable inputs are listed, not raised."""
-        for chunk in self._chunks(inputs, steady):
+        for chunk in self._chunks(inputs, steady, logits):
             if len(chunk) and self.width not in (None, chunk.features.shape[1]):
                 raise InputError(
                     f"The inputs have {chunk.features.shape[1]:,} features each, and the model "
@@ -91,7 +94,7 @@ class Source:
             groups = {name: self.embed_all(group, steady=True) for name, group in inputs.items()}
             labels = [name for name, group in groups.items() for _ in range(len(group))]
             inputs = Embedded.join(groups.values())
-        if not are_features(inputs):
+        if not self._are_numbers(inputs):
             return read_examples(inputs, labels, self.reader.modality)
         embedded = self.embed_all(inputs)
         if labels is None:
@@ -106,7 +109,7 @@ class Source:
             raise InputError(f"{purpose} needs the images or texts, not their features.")
         return read_inputs(inputs, self.reader.modality)
 
-    def _chunks(self, inputs: Any, steady: bool) -> Iterator[Embedded]:
+    def _chunks(self, inputs: Any, steady: bool, logits: Logits | None) -> Iterator[Embedded]:
         if chunks := _as_chunks(inputs):
             for chunk in chunks:
                 if chunk.fingerprint not in ("", self.fingerprint):
@@ -114,18 +117,30 @@ class Source:
                 yield from _slices(chunk)
         elif files := _feature_files(inputs):
             yield from self._from_files(files)
-        elif are_features(inputs):
-            yield from _slices(_from_array(read_features(inputs)))
+        elif self._are_numbers(inputs):
+            yield from self._from_numbers(inputs)
         else:
             items = self.items(inputs, "This")
             with progress.task(f"Reading {self.reader.modality}s", len(items)) as advance:
-                yield from self.extractor.stream(items, progress=advance, steady=steady)
+                yield from self.extractor.stream(
+                    items, progress=advance, steady=steady, logits=logits
+                )
+
+    def _are_numbers(self, inputs: Any) -> bool:
+        """A table counts where the model reads rows, since its steps may encode text columns."""
+        reads_rows = self.backbone and self.backbone.row_width
+        return bool(reads_rows and hasattr(inputs, "columns")) or are_features(inputs)
+
+    def _from_numbers(self, values: Any) -> Iterator[Embedded]:
+        """Numbers are features, unless they are the backbone's own inputs."""
+        features = self.backbone.embed_array(values) if self.backbone else None
+        return _slices(_from_array(read_features(values if features is None else features)))
 
     def _from_files(self, files: Sequence[Path]) -> Iterator[Embedded]:
         done = 0
         for path in files:
             if path.suffix.lower() == ".npy":
-                chunks = _slices(_from_array(read_features(path)))
+                chunks = self._from_numbers(read_features(path))
             else:
                 chunks = read_embedded(path, self.reader.fingerprint)
             start = done
