@@ -165,3 +165,23 @@ def test_an_exported_fit_model_applies_its_transform_once(tmp_path):
             onnx_outputs(onnx.load(tmp_path / name), rows), model.scores(rows), atol=1e-3
         )
         assert_allclose(cg.load(tmp_path / name).scores(rows), model.scores(rows), atol=1e-3)
+
+
+class Normalised(torch.nn.Module):
+    """RMS normalisation has no operator in the tracing exporter."""
+
+    def __init__(self):
+        super().__init__()
+        self.body, self.norm = models.torch_module()[:-1], torch.nn.RMSNorm(12)
+        self.head = torch.nn.Linear(12, len(CLASSES))
+
+    def forward(self, images):
+        return self.head(self.norm(self.body(images)))
+
+
+def test_a_model_that_cannot_be_traced_still_exports(tmp_path, capfd):
+    model = extended(models.seeded(Normalised), classes=CLASSES, preprocess=models.transform())
+    model.export(tmp_path / "a.onnx")
+    assert_allclose(cg.load(tmp_path / "a.onnx").scores(IMAGES), model.scores(IMAGES), atol=1e-5)
+    assert capfd.readouterr().out == ""
+    assert b"test_onnx.py" not in (tmp_path / "a.onnx").read_bytes()

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -87,8 +88,10 @@ def _silently() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     hush = quietly() if "transformers" in sys.modules else contextlib.nullcontext()
+    # When tracing fails, PyTorch prints the whole graph to standard output, from C++.
+    no_dump = mock.patch.object(torch._C, "_jit_onnx_log", create=True)
     try:
-        with hush, warnings.catch_warnings(action="ignore"):
+        with hush, no_dump, warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(level)
