@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,8 @@ def time_add(n_known: int) -> float:
     known = dict(zip(names[:n_known], vectors, strict=False))
     new = dict(zip(names[n_known:], vectors[n_known:], strict=True))
     model = cg.from_head(rows[:n_known] / 45, np.zeros(n_known), list(known), knowledge=known)
-    return timed(lambda: model.add(new).weights)[0]
+    with warnings.catch_warnings(action="ignore", category=cg.ClassgraftWarning):
+        return timed(lambda: model.add(new).weights)[0]
 
 
 def search(bench: Bench) -> None:

@@ -163,6 +163,8 @@ class _Job:
         if self.backbone.modality == "text":
             texts = list(_open(contents, None).values())
             batches = text_batches(self.backbone, texts, engine.on_gpu)
+        elif is_check:  # They are few and slow to decode, so each gets a thread.
+            batches = [[index] for index in range(len(contents))]
         else:
             batches = image_batches(len(contents), engine.on_gpu)
         groups = ([contents[index] for index in batch] for batch in batches)
