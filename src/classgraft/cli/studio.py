@@ -59,6 +59,6 @@ def studio(model: str, folder: Path, port: int | None, output: Path | None, laun
         collection.start(collection.gallery.embedding(collection.items))
         with suppress(KeyboardInterrupt):
             server.server(Studio(session, collection), listener).run([listener])
+        if session.work.changes:
+            printing.say("Your unsaved changes are kept. The same command brings them back.")
         collection.stop()
-    if session.work.changes:
-        printing.say("Your unsaved changes are kept. The same command brings them back.")
