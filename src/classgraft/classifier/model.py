@@ -251,11 +251,9 @@ class Classifier:
     ) -> Evaluation:
         """Measure accuracy on labelled inputs, and what changed since the model `against`."""
         inputs, rows = self._examples(inputs, labels)
-        if against is None:
-            return self._scorer.evaluation(inputs, rows)
-        if against._source.fingerprint == self._source.fingerprint:
-            inputs = self._source.embed_all(inputs)
         evaluation = self._scorer.evaluation(inputs, rows)
+        if against is None:
+            return evaluation
         answers = against._scorer.contest(inputs).winners(against.shift)
         return replace(evaluation, against=evaluation.compare(against.catalog.names, answers))
 

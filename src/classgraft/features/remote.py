@@ -89,7 +89,7 @@ def shown(address: str) -> str:
 def _is_input(path: str, modality: Modality) -> bool:
     suffixes = folders.IMAGE_SUFFIXES if modality == "image" else folders.TEXT_SUFFIXES
     inner = PurePosixPath(path)
-    return inner.suffix.lower() in suffixes and not any(map(folders._is_junk, inner.parts))
+    return inner.suffix.lower() in suffixes and not any(map(folders.is_junk, inner.parts))
 
 
 def _download(filesystem: Any, path: str, target: Path) -> None:

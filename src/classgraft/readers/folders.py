@@ -32,7 +32,7 @@ def list_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """Return what a folder holds, sorted by name, less what systems and editors leave behind."""
     try:
         with os.scandir(folder) as entries:
-            kept = [entry for entry in entries if not _is_junk(entry.name)]
+            kept = [entry for entry in entries if not is_junk(entry.name)]
     except OSError as error:
         raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from error
     return sorted(kept, key=lambda entry: entry.name)
@@ -78,5 +78,5 @@ def _walk(folder: str, modality: Modality, parents: frozenset[str]) -> Iterator[
             yield entry.path
 
 
-def _is_junk(name: str) -> bool:
+def is_junk(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _JUNK
