@@ -1,6 +1,8 @@
 """Development tasks, made of known classes alone. The method's constants are chosen on these.
 
-A quarter of a task's known classes play the new ones, and a head is trained on the rest.
+A quarter of a task's known classes play the new ones, and a head is trained on the rest. Folds 0
+and 1 draw them one by one. Folds 2 and 3 draw runs of neighbours in the class list, which are often
+relatives, so that a new class may have no close relative left.
 """
 
 from dataclasses import replace
@@ -14,22 +16,27 @@ from benchmarks.tasks import Rows, Task, load_task
 from classgraft.core.head import Array
 
 ROWS_PER_NEW_CLASS = 30
+RUN = 4
 
 
-def train_lbfgs(rows: Rows, decay: float = 2e-5) -> tuple[Array, Array]:
-    """A softmax head with weight decay, which is relative to the features' variance."""
+def train_lbfgs(
+    rows: Rows, decay: float = 2e-5, balanced: bool = False, start: Array | float = 0
+) -> tuple[Array, Array]:
+    """A softmax head whose logits add to `start`. `decay` is relative to the features' variance."""
     centre, spread = rows.features.mean(axis=0), np.sqrt(rows.features.var(axis=0).sum())
     features = np.c_[(rows.features - centre) / spread, np.ones(len(rows), np.float32)]
     targets = np.eye(rows.labels.max() + 1, dtype=np.float32)[rows.labels]
+    shares = targets @ (1 / targets.sum(axis=0)) if balanced else np.ones(len(rows), np.float32)
+    shares = shares[:, None] / shares.sum()
 
     def loss(flat: Array) -> tuple[float, Array]:
         head = flat.reshape(targets.shape[1], -1)
-        log_p = log_softmax(features @ head.T.astype(np.float32), axis=1)
-        gradient = (np.exp(log_p) - targets).T @ features / len(rows) + decay * head
-        return decay / 2 * flat @ flat - (log_p * targets).sum() / len(rows), gradient.ravel()
+        log_p = log_softmax(features @ head.T.astype(np.float32) + start, axis=1)
+        gradient = (shares * (np.exp(log_p) - targets)).T @ features + decay * head
+        return decay / 2 * flat @ flat - (shares * log_p * targets).sum(), gradient.ravel()
 
-    start = np.zeros(targets.shape[1] * features.shape[1])
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60})
+    zeros = np.zeros(targets.shape[1] * features.shape[1])
+    found = minimize(loss, zeros, jac=True, method="L-BFGS-B", options={"maxiter": 60})
     head = found.x.reshape(targets.shape[1], -1)
     weights = head[:, :-1] / spread
     return weights, head[:, -1] - weights @ centre
@@ -76,7 +83,8 @@ def load_dev_task(data: Path | str, name: str, fold: int, cache: Path) -> Task:
 
 
 def _hold_out(task: Task, fold: int, share: int) -> Task:
-    held = np.random.default_rng(0).permutation(task.n_known) % share == fold
+    runs = np.arange(task.n_known) // (1 if fold < 2 else RUN)
+    held = np.random.default_rng(0).permutation(runs[-1] + 1)[runs] % share == fold
     order, n_known = np.argsort(held, kind="stable"), int((~held).sum())
     train, test = (
         replace(rows, labels=np.argsort(order)[rows.labels])

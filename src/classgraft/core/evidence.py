@@ -60,6 +60,7 @@ class Pool:
     """What unlabelled inputs have taught. Every field is an array.
 
     `guesses` (n, features) count as `weights` (n,) examples of the classes in `labels` (n,).
+    A weight of exactly 1 marks a single input that a teacher chose. Other guesses are means.
     `background` (m, features) is a bounded sample of the inputs, which belongs to no class.
     """
 

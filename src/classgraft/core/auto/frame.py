@@ -47,6 +47,12 @@ class Frame:
     def fitted(self) -> bool:
         return self.stats is not None
 
+    @property
+    def usual_top(self) -> float:
+        """How far the winning score stands above the mean one. For a bare head it is a guess."""
+        guess = 1.6 * float(np.log(max(len(self), 2)))
+        return (fitted_logit(len(self)) if self.fitted else guess) / self.length
+
     def inputs(self, features: Array) -> Array:
         """Return `features` (n, features) in this frame."""
         features = features.astype(self.rows.dtype, copy=False)
@@ -72,13 +78,8 @@ class Frame:
         return weights, bias, mix
 
 
-def sure_logit(n_known: int) -> float:
-    """How far a trained head's winning logit typically stands above its mean logit."""
-    return 1.6 * float(np.log(max(n_known, 2)))
-
-
 def fitted_logit(n_known: int) -> float:
-    """The same for the heads that `fit` makes, which is where their temperature comes from."""
+    """The winning logit of a head from `fit` on a typical input, which sets its temperature."""
     return 4 + float(np.log(n_known))
 
 
@@ -112,6 +113,11 @@ def scores(rows: Array, inputs: Array) -> Array:
 def cosines(rows: Array, others: Array) -> Array:
     """Return (rows, others)."""
     return unit_rows(rows)[:, :-1] @ others[:, :-1].T / np.maximum(lengths(others), 1e-20)
+
+
+def softmax(logits: Array) -> Array:
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 def class_sums(values: Array, labels: Array, n_classes: int) -> Array:

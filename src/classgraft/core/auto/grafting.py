@@ -4,7 +4,7 @@ import numpy as np
 
 from classgraft.core.auto.calibration import calibrate
 from classgraft.core.auto.directions import directions
-from classgraft.core.auto.frame import Frame, sure_logit
+from classgraft.core.auto.frame import Frame
 from classgraft.core.auto.prior import Prior
 from classgraft.core.auto.reliability import judge
 from classgraft.core.auto.sample import Sample
@@ -19,11 +19,12 @@ def graft(evidence: Evidence) -> Grafts:
 
 
 def graft_in(frame: Frame, prior: Prior, sample: Sample) -> Grafts:
+    """The same, for callers that try many samples on one head."""
     found, held_out = directions(frame, prior, sample)
     length, offset = calibrate(frame, prior, sample, found, held_out)
     if not frame.head.has_bias and not len(sample):
         # Near the boundary a longer row does what an offset would.
-        length, offset = length + offset * frame.length / sure_logit(len(frame)), 0 * offset
+        length, offset = length + offset / frame.usual_top, 0 * offset
     rows = (found.rows * length[:, None]).astype(frame.rows.dtype)
     rows[:, -1] += offset
     weights, bias, mix = frame.head_rows(rows, found.mix * length[:, None])

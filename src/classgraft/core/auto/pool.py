@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from classgraft.core.auto.frame import Frame, class_sums, scores
+from classgraft.core.auto.frame import Frame, class_sums, scores, softmax
 from classgraft.core.auto.grafting import graft_in
 from classgraft.core.auto.prior import Prior
 from classgraft.core.auto.sample import Sample, shuffle_keys
@@ -17,21 +17,19 @@ BACKGROUND = 256
 CHUNK = 4096
 #: A guess counts as at most this many examples, from a bare head and after `fit`.
 BARE_WORTH, FITTED_WORTH = 4.0, 12.0
+#: A class needs to win more inputs than this.
+LEAST = 1.0
 #: The rest are margins, as fractions of a typical winning score.
 FAR, CLEAR = -0.4, 0.1
-SOFTNESS = 0.035
-DOUBT = 0.02
+SOFTNESS, DOUBT = 0.035, 0.02
 ABSENT, PRESENT = -0.07, -0.02
-LEAST = 1.0
 
 
 def learn_pool(evidence: Evidence, features: Array) -> Pool:
     """Return the evidence's pool with what `features` (n, features) teach folded in."""
     frame = Frame.of(evidence.head, evidence.stats)
-    return learn_in(frame, Prior.of(frame, evidence.spaces), evidence, features)
+    prior = Prior.of(frame, evidence.spaces)
 
-
-def learn_in(frame: Frame, prior: Prior, evidence: Evidence, features: Array) -> Pool:
     def grafted(pool: Pool) -> Grafts:
         return graft_in(frame, prior, Sample.of(frame, replace(evidence, pool=pool)))
 
@@ -45,11 +43,12 @@ def learn_in(frame: Frame, prior: Prior, evidence: Evidence, features: Array) ->
         kept = _spread_out(shuffle_keys(others), np.ones(len(others), bool), BACKGROUND)
         earlier = replace(earlier, background=others[kept])
 
-    near = _spread_out(keys, best > FAR, MOST_CANDIDATES)
+    # Where added classes win little of a pool, what they win is mostly background.
     scarce = 0.06 + 0.08 / margins.shape[1]
     plenty = np.clip(np.mean(best > 0) / scarce - 1, 0, 1)
     if not plenty:
         return earlier
+    near = _spread_out(keys, best > FAR, MOST_CANDIDATES)
     features, rivals, margins = features[near], rivals[near], margins[near]
     presence = plenty * _presence(frame, features, margins)
     worth = FITTED_WORTH if frame.fitted else BARE_WORTH
@@ -90,9 +89,7 @@ def _spread_out(keys: Array, eligible: Array, most: int) -> Array:
 
 def _chances(margins: Array) -> Array:
     """The chance that each input is of each added class, rather than of a known one."""
-    odds = np.pad(margins - DOUBT, [(0, 0), (0, 1)]) / SOFTNESS
-    odds = np.exp(odds - odds.max(axis=1, keepdims=True))
-    chances = odds[:, :-1] / odds.sum(axis=1, keepdims=True)
+    chances = softmax(np.pad(margins - DOUBT, [(0, 0), (0, 1)]) / SOFTNESS)[:, :-1]
     return np.where(chances > 0.1, chances, 0).astype(np.float32)
 
 
@@ -110,13 +107,10 @@ def _presence(frame: Frame, features: Array, margins: Array) -> Array:
     order = np.argsort(-likeness, axis=0)
     alike = np.arange(len(inputs))[:, None] < np.maximum(sizes, 3)
     held = (np.take_along_axis(margins, order, axis=0) * alike).sum(axis=0) / alike.sum(axis=0)
-    held = np.clip(np.where(sizes > LEAST, held, -np.inf), CLIP_LOW, CLIP_HIGH)
+    held = np.clip(np.where(sizes > LEAST, held, -np.inf), -0.25, 0.1)
     # A pool that holds most of the added classes is likely to hold the others.
-    held = held + POOLED * (held.mean() - held)
+    held = held + 0.7 * (held.mean() - held)
     return np.clip((held - ABSENT) / (PRESENT - ABSENT), 0, 1)
-
-
-CLIP_LOW, CLIP_HIGH, POOLED = -0.25, 0.1, 0.7
 
 
 def _merged(pool: Pool, means: Array, labels: Array, weights: Array, worth: float) -> Pool:

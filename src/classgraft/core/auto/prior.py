@@ -31,6 +31,7 @@ class Prior:
     `mix @ frame.rows` has unit length. The prior row is `trust` times that, plus `text`.
     `strength` is the mix's length before it was scaled. `usual_breadth` is the mean `breadth` of
     the known neighbours, each mapped from the rest. `remoteness` is about 2 for an ordinary class.
+    `twin` is the cosine to the nearest other added class's knowledge.
     """
 
     mix: Array
@@ -41,17 +42,22 @@ class Prior:
     usual_breadth: Array
     strength: Array
     remoteness: Array
+    twin: Array
     spaces: list[tuple[Array, Array]]
 
     @classmethod
     def of(cls, frame: Frame, spaces: tuple[Space, ...]) -> "Prior":
         n_new, dtype = sum(len(space.members) for space in spaces), frame.rows.dtype
         prior = cls(
-            np.zeros((n_new, len(frame)), dtype),
-            np.ones(n_new, dtype),
-            np.zeros((n_new, frame.rows.shape[1]), dtype),
-            *np.zeros((2, n_new), bool),
-            *np.zeros((3, n_new)),
+            mix=np.zeros((n_new, len(frame)), dtype),
+            trust=np.ones(n_new, dtype),
+            text=np.zeros((n_new, frame.rows.shape[1]), dtype),
+            shared=np.zeros(n_new, bool),
+            exact=np.zeros(n_new, bool),
+            usual_breadth=np.zeros(n_new),
+            strength=np.zeros(n_new),
+            remoteness=np.zeros(n_new),
+            twin=np.zeros(n_new),
             spaces=[],
         )
         for space in spaces:
@@ -76,6 +82,8 @@ class Prior:
     def _map(self, frame: Frame, space: Space) -> None:
         known, new = _centred(space, frame.rows.dtype)
         self.spaces.append((space.members, known))
+        twins = 1 - _distances(new, new) - np.eye(len(new))
+        self.twin[space.members] = twins.max(axis=1)
         text = Text.of(frame, space)
         distances = _distances(new, known)
         nearest = np.sort(np.argsort(distances, axis=1, kind="stable")[:, :NEIGHBOURS], axis=1)

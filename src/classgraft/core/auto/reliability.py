@@ -15,12 +15,12 @@ BASE_RIVALRY = 0.6
 def judge(n_known: int, prior: Prior, found: Directions) -> tuple[Array, Array]:
     """Return each class's reliability, from 0 to 1, and whether it is unrelated to known ones.
 
-    A class fails if another added row is close to its own, or if its knowledge says little,
+    A class fails if another added class is close to it, or if its knowledge says little,
     which shows as a short mapped row. Examples make up for the second.
     """
     likeness = cosines(found.rows, found.rows).astype(np.float64)
     np.fill_diagonal(likeness, BASE_RIVALRY)
-    rivalry = np.log(np.exp(6 * likeness).sum(axis=1)) / 6
+    rivalry = np.log(np.exp(6 * likeness).sum(axis=1)) / 6 + (np.maximum(prior.twin, 0.3) - 0.5) / 3
     unrelated = (prior.remoteness > UNRELATED_FROM) & ~prior.exact
 
     strength = np.minimum(prior.strength + 0.15 * prior.shared, 1)

@@ -59,6 +59,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def sure(self) -> Array:
+        """Which inputs are single examples, as a user or a teacher gave them."""
+        return self.weights == 1
+
     def only(self, kept: Array) -> "Sample":
         """Return the sample as if it had never held the other inputs."""
         gone = ~kept & (self.labels != NOBODY)

@@ -1,0 +1,1 @@
+"""How accurate the default method is. docs/accuracy.md holds the results."""
