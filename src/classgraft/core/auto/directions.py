@@ -40,7 +40,8 @@ def directions(frame: Frame, prior: Prior, sample: Sample) -> tuple[Directions, 
     if not len(sample):
         return untaught, held_out
     span = Span.of(frame, sample)
-    for fold in np.unique(sample.folds) if len(sample) > 1 else ():
+    folds = np.unique(sample.folds)
+    for fold in folds if len(folds) > 1 else ():
         out = sample.folds == fold
         rows = _taught(frame, prior, mapped, span, sample.only(~out)).rows
         held_out[out] = scores(rows, sample.inputs[out])

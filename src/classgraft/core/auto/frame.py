@@ -48,6 +48,11 @@ class Frame:
         return self.stats is not None
 
     @property
+    def largeness(self) -> float:
+        """From 0 for a head of up to 250 classes to 1 for one of 800 or more."""
+        return float(np.interp(np.log(len(self)), np.log([250, 800]), [0, 1]))
+
+    @property
     def usual_top(self) -> float:
         """How far the winning score stands above the mean one. For a bare head it is a guess."""
         guess = 1.6 * float(np.log(max(len(self), 2)))

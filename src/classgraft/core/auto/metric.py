@@ -26,7 +26,7 @@ class Style:
 
 
 BARE = Style(span=1.5, ridge=0.5, between=0.5)
-FITTED = Style(span=0.7, ridge=1.5, between=0.1)
+FITTED = Style(span=1.2, ridge=1.5, between=0.1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class Metric:
         own_means = np.pad(self.means, [(0, 1), (0, 0)])[places]
         self._noise = (offsets - (1 - self._style.between) * own_means) * np.sqrt(voices)[:, None]
         self._pushed = self._prior(self._noise)
-        some = offsets[:128]
+        some = offsets[:32]
         ridge = self._style.ridge * float((self._prior(some) * some).sum()) / len(some) + 1e-20
         self._gram = self._pushed @ self._noise.T + ridge * np.eye(len(sample), dtype=dtype)
 

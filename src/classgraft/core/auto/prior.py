@@ -9,8 +9,9 @@ from classgraft.core.auto.text import Text
 from classgraft.core.evidence import Space
 from classgraft.core.head import Array, unit
 
-#: Each class is mapped from this many known ones, which keeps the work linear in a head's size.
-NEIGHBOURS = 256
+#: Past WHOLE_HEAD known classes, each new one is mapped from its NEIGHBOURS nearest. That keeps
+#: the work linear in a head's size.
+WHOLE_HEAD, NEIGHBOURS = 1024, 384
 RIDGE = 0.1
 #: In a vector with fewer entries than this, the length is knowledge too.
 NARROW = 8
@@ -86,18 +87,20 @@ class Prior:
         self.twin[space.members] = twins.max(axis=1)
         text = Text.of(frame, space)
         distances = _distances(new, known)
-        nearest = np.sort(np.argsort(distances, axis=1, kind="stable")[:, :NEIGHBOURS], axis=1)
+        count = len(known) if len(known) <= WHOLE_HEAD else NEIGHBOURS
+        nearest = np.sort(np.argsort(distances, axis=1, kind="stable")[:, :count], axis=1)
         groups, group_of = np.unique(nearest, axis=0, return_inverse=True)
         for group, near in enumerate(groups):
             chosen = np.flatnonzero(group_of.ravel() == group)
             members, rows = space.members[chosen], frame.rows[near]
-            apart = _distances(known[near], known[near])
-            inverse = np.linalg.inv(_kernel(apart) + RIDGE * np.eye(len(near)))
-            mix = (_kernel(distances[np.ix_(chosen, near)]) @ inverse).astype(rows.dtype)
+            gram = _kernel(_distances(known[near], known[near]), frame) + RIDGE * np.eye(len(near))
+            mix = np.linalg.solve(gram, _kernel(distances[np.ix_(chosen, near)], frame).T).T
+            mix = mix.astype(rows.dtype)
             self.strength[members] = lengths(mix @ rows)
             mix /= np.maximum(self.strength[members], SHORTEST)[:, None]
             self.mix[np.ix_(members, near)] = mix
-            self.usual_breadth[members] = _usual_breadth(inverse, known[near], rows)
+            if not frame.fitted and frame.largeness < 1:
+                self.usual_breadth[members] = _usual_breadth(gram, known[near], rows)
             if text is not None:
                 self.shared[members], self.exact[members] = True, text.exact
                 self.trust[members], self.text[members] = text.terms(chosen, near, mix @ rows)
@@ -127,12 +130,14 @@ def _distances(first: Array, second: Array) -> Array:
     return np.maximum(squares / 2 - first @ second.T, 0)
 
 
-def _kernel(distances: Array) -> Array:
-    return 1 + np.exp(-distances.astype(np.float64))
+def _kernel(distances: Array, frame: Frame) -> Array:
+    """A large head has closer neighbours to offer, so its kernel is narrower."""
+    return 1 + np.exp(-(1 + frame.largeness) * distances)
 
 
-def _usual_breadth(inverse: Array, vectors: Array, rows: Array) -> float:
+def _usual_breadth(gram: Array, vectors: Array, rows: Array) -> float:
     """The mean breadth of known classes, each mapped from the others."""
+    inverse = np.linalg.inv(gram)
     mixes = np.eye(len(inverse)) - inverse / np.diag(inverse)[:, None]
 
     def squares(basis: Array) -> Array:

@@ -33,12 +33,10 @@ class Rule:
 
 
 #: For a class without examples, and for a class with them.
-BARE = Rule(0.62, 0.3, -0.54, 0.03, -0.15), Rule(0.67, 0.25, -0.3, -0.01, -0.11, -0.06)
-FITTED = Rule(1.05, 0.12, -0.3, 0.02, -0.29), Rule(1.04, 0.1, -0.22, 0.015, -0.35, 0, -0.07)
+BARE = Rule(0.62, 0.3, -0.54, 0.03, -0.17), Rule(0.67, 0.25, -0.3, -0.01, -0.17, -0.06, -0.02)
+FITTED = Rule(1.05, 0.12, -0.3, 0.02, -0.33), Rule(1.04, 0.1, -0.22, 0.015, -0.41, 0, -0.06)
 
 USUAL_CROWDING = 0.35
-#: A head starts to count as large at the first of these sizes, and is fully so at the second.
-LARGE = 250, 1000
 
 
 def rarity(n_known: int, n_new: int) -> float:
@@ -68,10 +66,13 @@ def by_rule(frame: Frame, prior: Prior, found: Directions, shown: Array) -> tupl
     if not frame.fitted:
         # A row that swings more widely than usual is shortened around the level where it wins.
         # A large head's logits are nearly independent, so its rows need length instead.
-        large = np.interp(np.log(len(frame)), np.log(LARGE), [0, 1])
+        large = frame.largeness
+        # Far out on the bold side, a longer row with a lower offset takes fewer known inputs.
+        stretch = 0.08 * rarity(len(frame), len(taught)) * taught * (1 - large)
+        length, offset = length + stretch, offset - 1.1 * stretch
         usual = prior.usual_breadth * (1 - 0.6 * found.shares)
         excess = (1 - large) * np.clip(prior.breadth(found.in_span) - usual, -0.7, 0.7)
-        length *= np.exp(0.5 * large - excess)
+        length *= np.exp(0.44 * large - excess)
         offset += 0.36 * excess
     as_it_is = prior.exact & (found.counts == 0)
     return np.where(as_it_is, 1.0, length), np.where(as_it_is, 0.0, offset)

@@ -39,6 +39,8 @@ class Trial:
         self._stand_ins = self._parts * (labels >= n_known) * (len(numbers) > 1)
         self._known = self._parts * (labels != NOBODY) * (labels < n_known)
         enough, background = min(n_known, 100), sample.weights == 0
+        # A pool's background stands for known inputs too, unless the pool held added classes.
+        background &= (background | sample.sure).all()
         self._known += background * max(enough - self._known.sum(), 0) / max(background.sum(), 1)
         self._covered = min(self._known.sum() / enough, 1)
         denied = sample.denies[:, None] == numbers
