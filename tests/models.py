@@ -195,7 +195,7 @@ def sklearn_model(classes=CLASSES):
     return LogisticRegression().fit(*features(classes))
 
 
-def onnx_file(path, ending=("Gemm",), count=len(CLASSES), seed=0):
+def onnx_file(path, ending=("Gemm",), count=None, seed=0):
     """Write an image model as another tool might: no metadata, and a batch of any size.
 
     `ending` lists its last operators: Gemm, Conv or MatMul, then any of Add, Flatten, Softmax...
@@ -203,7 +203,7 @@ def onnx_file(path, ending=("Gemm",), count=len(CLASSES), seed=0):
     import onnx
     from onnx import TensorProto, helper, numpy_helper
 
-    random = np.random.default_rng(seed)
+    random, count = np.random.default_rng(seed), count or len(CLASSES)
     shapes = {
         "filters": (8, 3, 3, 3),
         "Gemm": (count, 8),
