@@ -17,19 +17,25 @@ from benchmarks.accuracy_dev import load_dev_task
 from benchmarks.tasks import Rows, Task, halves, load_task
 from classgraft.classifier.gallery import Gallery
 from classgraft.core.head import Array
-from classgraft.core.metrics import log_odds
 
 TASKS = ("grocery/resnet50/names_siglip2", "cub/resnet50/names_siglip2")
 MARKS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30)
 RANDOM_MARKS = (0, 5, 10, 20, 30, 50, 100, 200, 400)
-RANDOM_DRAWS = 3
+RANDOM_DRAWS = 2
 SHOWN = (0, 5, 10, 30)
 #: The targets, as points of average precision above that of the words alone.
 GAINS = (10, 20)
 
 
-def average_precision(model: cg.Classifier, rows: Rows, label: int) -> float:
-    hits = (rows.labels == label)[np.argsort(-log_odds(model.scores(rows.features), -1))]
+def gallery_of(model: cg.Classifier, rows: Rows) -> tuple[Gallery, Rows]:
+    """A gallery ranks as `search` does. Also return the rows in its order, without copies."""
+    gallery = Gallery(model, len(rows))
+    gallery.extend(model.embed(rows.features))
+    return gallery, rows[np.array([gallery.position(row) for row in range(len(gallery))])]
+
+
+def average_precision(model: cg.Classifier, gallery: Gallery, positive: Array) -> float:
+    hits = positive[np.argsort(-gallery.standings(model).log_odds(model.added[0]))]
     return 100 * float((hits.cumsum() / np.arange(1, len(hits) + 1))[hits].mean())
 
 
@@ -56,7 +62,7 @@ def one_by_one(
             odds[asked] = -np.inf
             row = odds.argmax()
         asked.append(row)
-        model = marked(model, pool[np.array([gallery.position(row)])], label)
+        model = marked(model, pool[row : row + 1], label)
 
 
 def at_random(model: cg.Classifier, pool: Rows, label: int, draw: int) -> Iterator[cg.Classifier]:
@@ -76,18 +82,18 @@ def curves(task: Task, start: str, rules: list[str]) -> dict[str, Array]:
             knowledge=task.known,
             shared_space=task.shared_space,
         )
-    pool, test = halves(task.test)
-    gallery = Gallery(base, len(pool))
-    gallery.extend(base.embed(pool.features))
+    (gallery, pool), (unseen, test) = (gallery_of(base, rows) for rows in halves(task.test))
     runs: dict[str, list[list[float]]] = {rule: [] for rule in rules}
     for label, (name, vector) in enumerate(task.new.items(), task.n_known):
-        model = base.add({name: vector})
+        model, positive = base.add({name: vector}), test.labels == label
         for rule in rules:
             if rule == "random":
                 trials = [at_random(model, pool, label, draw) for draw in range(RANDOM_DRAWS)]
             else:
                 trials = [one_by_one(model, gallery, pool, label, rule)]
-            runs[rule] += [[average_precision(m, test, label) for m in trial] for trial in trials]
+            runs[rule] += [
+                [average_precision(m, unseen, positive) for m in trial] for trial in trials
+            ]
     return {rule: np.mean(results, axis=0) for rule, results in runs.items()}
 
 
