@@ -177,6 +177,23 @@ def test_a_third_class_beside_two_wins_its_own_inputs_only(seed, has_bias):
     assert scene.accuracy(evidence, [0, 1]) > 0.8
 
 
+def test_a_class_between_two_takes_neither_end():
+    """Features of a fine-tuned model lie along one curve, which the head's rows only graze."""
+    rng = np.random.default_rng(0)
+    row, aside, middle = np.eye(64)[:3]
+
+    def draw(leanings):
+        features = np.outer(leanings, row + 3 * aside) + np.outer(4 + abs(leanings), middle)
+        return (features + 0.1 * rng.standard_normal(features.shape)).astype(np.float32)
+
+    head = Head(np.float32([-row, row]), np.zeros(2, np.float32))
+    scene = Scene(n_known=2, n_new=1)
+    examples = Examples(draw(np.linspace(-1.5, 3, 9)), np.full(9, 2))
+    evidence = replace(scene.evidence, head=head, examples=examples)
+    answers = scene.logits(evidence, draw(np.array([-5, -1, 0, 1.5, 5]))).argmax(axis=1)
+    assert answers.tolist() == [0, 2, 2, 2, 1]
+
+
 def test_a_sigmoid_class_is_positive_on_its_own_inputs():
     scene = Scene(n_new=1)
     head = scene.evidence.head

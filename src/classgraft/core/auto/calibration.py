@@ -35,7 +35,9 @@ def calibrate(
     taught = (found.counts > 0) | np.isin(numbers, sample.denies)
     top = _top(frame, sample)
     neutral = sample.only((sample.labels < n_known) & (sample.denies == NOBODY))
-    tops = np.where(taught, top, min(_top(frame, neutral), frame.usual_top))
+    # Its rule was set for the usual top, so only a plainly different head changes that.
+    shown_top = _top(frame, neutral)
+    tops = np.where(taught, top, np.clip(frame.usual_top, shown_top / 1.5, shown_top * 1.3))
     margins = (fresh - rivals) / tops + offset
     if taught.any():
         trial = Trial(frame, sample, numbers[taught], n_new)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from classgraft.core.auto.frame import Frame, lengths, scores, unit_rows
+from classgraft.core.auto.frame import Frame, fitted_logit, lengths, scores, unit_rows
 from classgraft.core.auto.metric import FULL_VOICE, Metric, Span
 from classgraft.core.auto.prior import Prior
 from classgraft.core.auto.sample import NOBODY, Sample
@@ -74,7 +74,32 @@ def _taught(frame: Frame, prior: Prior, mapped: Array, span: Span, sample: Sampl
     mix = in_span * (kept * prior.trust)[:, None]
     in_span[:, span.numbers] += span.coordinates(examples[:, :-1]) * (shares / size)[:, None]
     rows = _between(priors, examples, shares) / size[:, None]
+    if frame.smallness:
+        for added_class in np.flatnonzero(counts):
+            own = sample.inputs[sample.labels == n_known + added_class]
+            change = frame.smallness * _slope_error(frame, span, rows[added_class], own)
+            rows[added_class] -= change @ span.rows
+            in_span[added_class, span.numbers] -= change
     return Directions(rows, mix, in_span, counts, shares)
+
+
+def _slope_error(frame: Frame, span: Span, row: Array, own: Array) -> Array:
+    """The mix of known rows by which `row` climbs faster than it should with their scores.
+
+    Beside two or three known classes, a row that climbs as fast as one of them takes all its
+    inputs. It should climb only as far as the head leans toward that class on its `own` examples.
+    """
+    if not len(own):
+        return np.zeros(len(span.rows), row.dtype)
+    known_scores = scores(span.rows, own)
+    leaning = known_scores.mean(axis=0)
+    sure = max(fitted_logit(len(frame)) / frame.length, leaning.max())
+    slope = span.coordinates(row[None, :-1])[0]
+    # The part outside the span may rise and fall with known scores too.
+    outside = scores((row - slope @ span.rows)[None], own)[:, 0]
+    varying = known_scores - leaning
+    gram = varying.T @ varying + (0.2 * sure) ** 2 * np.eye(len(leaning))
+    return slope + np.linalg.solve(gram, varying.T @ outside) - span.inverse @ leaning / sure
 
 
 def _with_known_examples(

@@ -53,6 +53,13 @@ class Frame:
         return float(np.interp(np.log(len(self)), np.log([250, 800]), [0, 1]))
 
     @property
+    def smallness(self) -> float:
+        """From 1 for a bare softmax head of up to 3 classes to 0 for one of 5, and for others."""
+        if self.fitted or self.head.multi_label:
+            return 0.0
+        return float(np.interp(len(self), [3, 5], [1, 0]))
+
+    @property
     def usual_top(self) -> float:
         """How far the winning score stands above the mean one. For a bare head it is a guess."""
         guess = 1.6 * float(np.log(max(len(self), 2)))

@@ -44,7 +44,7 @@ def learn_pool(evidence: Evidence, features: Array) -> Pool:
         earlier = replace(earlier, background=others[kept])
 
     # Where added classes win little of a pool, what they win is mostly background.
-    scarce = 0.06 + 0.08 / margins.shape[1]
+    scarce = 0.03 + 0.09 / margins.shape[1]
     plenty = np.clip(np.mean(best > 0) / scarce - 1, 0, 1)
     if not plenty:
         return earlier

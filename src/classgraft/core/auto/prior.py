@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from classgraft.core.auto.frame import Frame, lengths
+from classgraft.core.auto.frame import Frame, lengths, unit_rows
 from classgraft.core.auto.text import Text
 from classgraft.core.evidence import Space
 from classgraft.core.head import Array, unit
@@ -30,9 +30,10 @@ class Prior:
     """What knowledge says about the added classes. Each array has a line per class.
 
     `mix @ frame.rows` has unit length. The prior row is `trust` times that, plus `text`.
-    `strength` is the mix's length before it was scaled. `usual_breadth` is the mean `breadth` of
-    the known neighbours, each mapped from the rest. `remoteness` is about 2 for an ordinary class.
-    `twin` is the cosine to the nearest other added class's knowledge.
+    `strength` is the mix's length before it was scaled. `usual_breadth` and `skill` describe the
+    known classes, each mapped from the rest: their mean `breadth`, and the mean cosine between
+    the mapped row and the real one. `remoteness` is about 2 for an ordinary class. `twin` is the
+    cosine to the nearest other added class's knowledge.
     """
 
     mix: Array
@@ -41,6 +42,7 @@ class Prior:
     shared: Array
     exact: Array
     usual_breadth: Array
+    skill: Array
     strength: Array
     remoteness: Array
     twin: Array
@@ -56,6 +58,7 @@ class Prior:
             shared=np.zeros(n_new, bool),
             exact=np.zeros(n_new, bool),
             usual_breadth=np.zeros(n_new),
+            skill=np.zeros(n_new),
             strength=np.zeros(n_new),
             remoteness=np.zeros(n_new),
             twin=np.zeros(n_new),
@@ -100,7 +103,7 @@ class Prior:
             mix /= np.maximum(self.strength[members], SHORTEST)[:, None]
             self.mix[np.ix_(members, near)] = mix
             if not frame.fitted and frame.largeness < 1:
-                self.usual_breadth[members] = _usual_breadth(gram, known[near], rows)
+                self.usual_breadth[members], self.skill[members] = _tried(gram, known[near], rows)
             if text is not None:
                 self.shared[members], self.exact[members] = True, text.exact
                 self.trust[members], self.text[members] = text.terms(chosen, near, mix @ rows)
@@ -135,16 +138,14 @@ def _kernel(distances: Array, frame: Frame) -> Array:
     return 1 + np.exp(-(1 + frame.largeness) * distances)
 
 
-def _usual_breadth(gram: Array, vectors: Array, rows: Array) -> float:
-    """The mean breadth of known classes, each mapped from the others."""
+def _tried(gram: Array, vectors: Array, rows: Array) -> tuple[float, float]:
+    """Map each known class from the others. Return their mean breadth and skill."""
     inverse = np.linalg.inv(gram)
-    mixes = np.eye(len(inverse)) - inverse / np.diag(inverse)[:, None]
-
-    def squares(basis: Array) -> Array:
-        return np.abs((mixes @ (basis @ basis.T) * mixes).sum(axis=1))
-
-    breadths = np.sqrt(squares(vectors) / np.maximum(squares(rows[:, :-1]), SHORTEST**2))
-    return float(np.log(breadths + 1e-3).mean())
+    mixes = (np.eye(len(gram)) - inverse / np.diag(inverse)[:, None]).astype(rows.dtype)
+    mapped = mixes @ rows
+    breadths = np.linalg.norm(mixes @ vectors, axis=1) / np.maximum(lengths(mapped), SHORTEST)
+    skills = (unit_rows(mapped) * unit_rows(rows))[:, :-1].sum(axis=1)
+    return float(np.log(breadths + 1e-3).mean()), float(skills.mean())
 
 
 def _gaps(new: Array, known: Array) -> Array:

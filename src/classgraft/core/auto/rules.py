@@ -71,8 +71,10 @@ def by_rule(frame: Frame, prior: Prior, found: Directions, shown: Array) -> tupl
         stretch = 0.08 * rarity(len(frame), len(taught)) * taught * (1 - large)
         length, offset = length + stretch, offset - 1.1 * stretch
         usual = prior.usual_breadth * (1 - 0.6 * found.shares)
-        excess = (1 - large) * np.clip(prior.breadth(found.in_span) - usual, -0.7, 0.7)
+        excess = np.clip(prior.breadth(found.in_span) - usual, -0.7, 0.7)
+        excess *= 1 - large - frame.smallness
         length *= np.exp(0.44 * large - excess)
         offset += 0.36 * excess
-    as_it_is = prior.exact & (found.counts == 0)
-    return np.where(as_it_is, 1.0, length), np.where(as_it_is, 0.0, offset)
+    # Where knowledge predicts the known rows well, a row needs no help, whatever the head's scale.
+    as_it_is = np.where(prior.exact, 1, np.interp(prior.skill, [0.5, 0.7], [0, 1])) * (1 - taught)
+    return length + as_it_is * (1 - length), (1 - as_it_is) * offset

@@ -15,7 +15,7 @@ from classgraft.core.head import Array
 #: The width of the step between losing an input and winning it, for estimates and for facts.
 SOFT, SHARP = 0.12, 0.04
 #: What a class is assumed to miss of its own inputs, and to take of one known class's.
-USUAL_MISS, USUAL_THEFT = 0.37, 0.35
+USUAL_MISS, USUAL_THEFT = 0.35, 0.35
 #: How much higher the best known score would be if an example's class were a known one.
 LIFT = 0.25
 STAND_IN_WEIGHT = 4.3
@@ -45,7 +45,7 @@ class Trial:
         self._covered = min(self._known.sum() / enough, 1)
         denied = sample.denies[:, None] == numbers
         self._denied = denied / np.maximum(denied.sum(axis=0) / 2, 4)
-        self._cost = np.exp(-rarity(n_known, n_new) / 4)
+        self._cost = np.exp(-rarity(n_known, n_new) / 4) * (1 - frame.smallness / 2)
         # The rules know nothing of sigmoids or of heads with a few classes, so evidence decides.
         self._give = 1 + (10 / (min(n_known, 5) if frame.head.multi_label else n_known)) ** 2
 
