@@ -25,7 +25,7 @@ def background(bench: Bench) -> None:
             results = [_rare(task, start, task.n_known + c, shots) for c in range(10)]
             cells = ["{:.0f} / {:.1f} / {:.0f}".format(*r) for r in 100 * np.mean(results, axis=0)]
             table.append([name, start, shots, *cells])
-    header = ["Found / taken / precision", "Start", "Examples", "No pool", "Absent", "1 in 1,000"]
+    header = ["Found / taken / precision", "Start", "Examples", "No pool", "Absent", "One present"]
     print_table(header, table)
 
 
