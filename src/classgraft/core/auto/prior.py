@@ -17,6 +17,8 @@ RIDGE = 0.1
 NARROW = 8
 #: A shorter mix says next to nothing, and is not blown up to full length.
 SHORTEST = 0.15
+#: A class is unrelated if its cosine to every known one, around their mean, is below this.
+LEAST_CLOSENESS = 0.31
 DESCRIPTION_WEIGHT = 0.4
 
 
@@ -32,8 +34,8 @@ class Prior:
     `mix @ frame.rows` has unit length. The prior row is `trust` times that, plus `text`.
     `strength` is the mix's length before it was scaled. `usual_breadth` and `skill` describe the
     known classes, each mapped from the rest: their mean `breadth`, and the mean cosine between
-    the mapped row and the real one. `remoteness` is about 2 for an ordinary class. `twin` is the
-    cosine to the nearest other added class's knowledge.
+    the mapped row and the real one. `twin` is the cosine to the nearest other added class's
+    knowledge.
     """
 
     mix: Array
@@ -44,7 +46,7 @@ class Prior:
     usual_breadth: Array
     skill: Array
     strength: Array
-    remoteness: Array
+    unrelated: Array
     twin: Array
     spaces: list[tuple[Array, Array]]
 
@@ -60,7 +62,7 @@ class Prior:
             usual_breadth=np.zeros(n_new),
             skill=np.zeros(n_new),
             strength=np.zeros(n_new),
-            remoteness=np.zeros(n_new),
+            unrelated=np.zeros(n_new, bool),
             twin=np.zeros(n_new),
             spaces=[],
         )
@@ -109,7 +111,7 @@ class Prior:
                 self.trust[members], self.text[members] = text.terms(chosen, near, mix @ rows)
             gaps = _gaps(unit(space.new[chosen]), unit(space.known[near]))
             closeness = 1 - distances[chosen].min(axis=1)
-            self.remoteness[members] = gaps / np.maximum(closeness, 0.01)
+            self.unrelated[members] = closeness < np.maximum(LEAST_CLOSENESS, gaps / 4.5)
 
 
 def _centred(space: Space, dtype: np.dtype) -> tuple[Array, Array]:

@@ -7,7 +7,6 @@ from classgraft.core.auto.frame import cosines
 from classgraft.core.auto.prior import Prior
 from classgraft.core.head import Array
 
-UNRELATED_FROM = 4.5
 #: Even a class that is added alone has rivals: as if one other row were this close to it.
 BASE_RIVALRY = 0.6
 
@@ -21,7 +20,7 @@ def judge(n_known: int, prior: Prior, found: Directions) -> tuple[Array, Array]:
     likeness = cosines(found.rows, found.rows).astype(np.float64)
     np.fill_diagonal(likeness, BASE_RIVALRY)
     rivalry = np.log(np.exp(6 * likeness).sum(axis=1)) / 6 + (np.maximum(prior.twin, 0.3) - 0.5) / 3
-    unrelated = (prior.remoteness > UNRELATED_FROM) & ~prior.exact
+    unrelated = prior.unrelated & ~prior.exact
 
     strength = np.minimum(prior.strength + 0.15 * prior.shared, 1)
     by_words = 0.85 * _logistic(4 * (0.85 - rivalry) + 2.4 * (strength - 0.6))
