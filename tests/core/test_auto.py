@@ -339,3 +339,17 @@ def test_a_description_adds_to_a_name():
     blended = auto.blend_words(np.eye(2)[:1], np.eye(2)[1:])[0]
     assert blended[0] > blended[1] > 0
     assert np.linalg.norm(blended) == pytest.approx(1)
+
+
+def test_a_noisy_head_gains_from_examples_of_its_own_classes():
+    scene = Scene(n_known=40, n_new=12)
+    head = scene.evidence.head
+    noise = 1.2 * scene.rng.standard_normal(head.weights.shape).astype(np.float32)
+    scene.evidence = replace(scene.evidence, head=replace(head, weights=head.weights + noise))
+    test = scene.draw(scene.new, 100)
+
+    def new_only(evidence):
+        among_new = scene.logits(evidence, test.features)[:, scene.n_known :]
+        return np.mean(scene.n_known + among_new.argmax(axis=1) == test.labels)
+
+    assert new_only(scene.shown(scene.known, 30)) > new_only(scene.evidence) + 0.03

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from classgraft.core.auto.frame import Frame, fitted_logit, lengths, scores, unit_rows
-from classgraft.core.auto.metric import FULL_VOICE, Metric, Span
+from classgraft.core.auto.metric import Metric, Span
 from classgraft.core.auto.prior import Prior
 from classgraft.core.auto.sample import NOBODY, Sample
 from classgraft.core.head import Array, unit
@@ -52,11 +52,9 @@ def _taught(frame: Frame, prior: Prior, mapped: Array, span: Span, sample: Sampl
     n_known, dtype = len(frame), mapped.dtype
     metric = Metric(frame, span, sample)
     found = unit_rows(metric.rows(metric.whiten(metric.means)))
-    known, added = sample.classes < n_known, sample.classes >= n_known
+    added = sample.classes >= n_known
 
     kept = np.ones(len(mapped), dtype)
-    if known.any() and not frame.fitted:
-        mapped, kept = _with_known_examples(prior, mapped, sample, metric, found, known)
     priors = prior.rows(mapped)
 
     denied = np.unique(sample.denies[sample.denies != NOBODY]) - n_known
@@ -100,23 +98,6 @@ def _slope_error(frame: Frame, span: Span, row: Array, own: Array) -> Array:
     varying = known_scores - leaning
     gram = varying.T @ varying + (0.2 * sure) ** 2 * np.eye(len(leaning))
     return slope + np.linalg.solve(gram, varying.T @ outside) - span.inverse @ leaning / sure
-
-
-def _with_known_examples(
-    prior: Prior, mapped: Array, sample: Sample, metric: Metric, found: Array, known: Array
-) -> tuple[Array, Array]:
-    """A known class's examples say what its trained row leaves out, and that maps across too.
-
-    Return the better rows, and how much of the `mapped` ones they keep.
-    """
-    mix, counts = prior.mix[:, sample.classes[known]] * ~prior.exact[:, None], sample.counts[known]
-    better = mapped + (mix * (counts / (counts + FULL_VOICE))) @ found[known]
-    # Calibration expects rows that respond to their classes as keenly as trained rows do.
-    expected = mix @ metric.means[known]
-    before, after = ((rows[:, :-1] * expected).sum() for rows in (mapped, unit_rows(better)))
-    keenness = np.clip(after / before, 0.7, 2) if before > 0 else 1
-    kept = np.where(prior.exact, 1, lengths(mapped) / (keenness * lengths(better) + 1e-20))
-    return better * kept[:, None], kept
 
 
 def _turn_away(rows: Array, denied: Array, denies: Array, metric: Metric) -> Array:

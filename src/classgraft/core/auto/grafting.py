@@ -5,6 +5,7 @@ import numpy as np
 from classgraft.core.auto.calibration import calibrate
 from classgraft.core.auto.directions import directions
 from classgraft.core.auto.frame import Frame
+from classgraft.core.auto.imitation import imitating_fit
 from classgraft.core.auto.prior import Prior
 from classgraft.core.auto.reliability import judge
 from classgraft.core.auto.sample import Sample
@@ -15,7 +16,8 @@ from classgraft.core.head import Array
 def graft(evidence: Evidence) -> Grafts:
     """Make every added row. The order of classes and of examples does not matter."""
     frame = Frame.of(evidence.head, evidence.stats)
-    return graft_in(frame, Prior.of(frame, evidence.spaces), Sample.of(frame, evidence))
+    prior = imitating_fit(frame, Prior.of(frame, evidence.spaces), evidence, graft)
+    return graft_in(frame, prior, Sample.of(frame, evidence))
 
 
 def graft_in(frame: Frame, prior: Prior, sample: Sample) -> Grafts:
