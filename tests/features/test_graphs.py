@@ -32,8 +32,10 @@ def embed(backbone, inputs, steady=False, logits=None, **settings):
 
 @pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize("make", [models.timm_folder, models.vit_folder, models.bert_folder])
-def test_a_large_job_moves_to_a_graph_with_the_same_features(make, tmp_path, batches):
+def test_a_large_job_moves_to_a_graph_with_the_same_features(make, tmp_path, batches, monkeypatch):
     backbone = open_backbone(make(tmp_path / "model"), device="cpu")
+    # Texts are converted only for bfloat16, which features without a head never run in.
+    monkeypatch.setattr(graphs, "has_bfloat16", lambda: backbone.modality == "text")
     texts = [f"{text} {number}" for number in range(300) for text in models.TEXTS]
     inputs = texts if backbone.modality == "text" else models.images(100)
     exact = embed(backbone, inputs, precision="exact")

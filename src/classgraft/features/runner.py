@@ -143,6 +143,8 @@ class Runner:
         seconds = self._seconds * (1 + expected / self._inputs)
         if seconds * _SAVING_CONVOLUTIONS < cost:
             return False
+        if self.backbone.modality == "text":  # In float32, a graph is no faster on texts.
+            return graphs.has_bfloat16()
         filters = sum(p.numel() for p in module.parameters() if p.ndim == 4)
         return seconds * _SAVING_OTHERWISE >= cost or filters > weights / 2 or graphs.has_bfloat16()
 
