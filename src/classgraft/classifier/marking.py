@@ -34,9 +34,7 @@ def with_examples(state: State, source: Source, examples: Embedded, rows: Array)
     return _with(state, source, marks)
 
 
-def with_negatives(state: State, source: Source, negatives: Any) -> State:
-    if not isinstance(negatives, Mapping):
-        raise InputError("negatives maps each added class to inputs that are not of it.")
+def with_negatives(state: State, source: Source, negatives: Mapping[str, Any]) -> State:
     for name, inputs in negatives.items():
         row = state.catalog.n_known + state.catalog.find_added(name)
         embedded = source.embed_all(inputs, steady=True)

@@ -31,6 +31,7 @@ from classgraft.knowledge.merging import add_classes
 from classgraft.names import listing
 from classgraft.outputs import replacing
 from classgraft.readers.classes import is_table, read_knowledge
+from classgraft.readers.inputs import as_list
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.explanation import Explanation, decompose, needs_examples
 from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
@@ -144,6 +145,8 @@ class Classifier:
         `method="paper"` fine-tunes with RAdam, and takes `lr`, `seed` and `tune_backbone`.
         """
         check_method(method)
+        if not isinstance(negatives, Mapping | None):
+            raise InputError("negatives maps each added class to inputs that are not of it.")
         by_gradient = method == "paper" or tune_backbone
         if inputs is None and (by_gradient or (not negatives and unlabelled is None)):
             raise InputError("There is nothing to refine with. Pass examples or unlabelled inputs.")
@@ -204,13 +207,13 @@ class Classifier:
             raise InputError("The model has no added class to balance. Add one first.")
         if shift is None:
             shift = self._shift_for(inputs, labels, max_known_loss)
-        if not math.isfinite(shift):
-            raise InputError(f"The shift is {shift}. It must be a finite number.")
+        if not (isinstance(shift, Real) and math.isfinite(shift)):
+            raise InputError(f"The shift is {shift!r}. It must be a finite number.")
         return replace(self, _state=replace(self._state, shift=float(shift)))
 
     def remove(self, names: str | Iterable[str]) -> "Classifier":
         """Drop added classes, with their examples."""
-        members = map(self.catalog.find_added, [names] if isinstance(names, str) else names)
+        members = map(self.catalog.find_added, as_list(names))
         return self._with(self._state.without({self.catalog.n_known + m for m in members}))
 
     def forget(self, inputs: Any) -> "Classifier":
@@ -244,12 +247,14 @@ class Classifier:
 
     def search(self, name: str, inputs: Any, *, top: int = 20) -> list[Match]:
         """Return the inputs most likely to show a class, best first."""
-        return self._scorer.matches(self.catalog.index.find(name), inputs, top)
+        return self._scorer.matches(self.catalog.index.find(str(name)), inputs, top)
 
     def evaluate(
         self, inputs: Any, labels: Any = None, *, against: "Classifier | None" = None
     ) -> Evaluation:
         """Measure accuracy on labelled inputs, and what changed since the model `against`."""
+        if not isinstance(against, Classifier | None):
+            raise InputError(f"against is {against!r}. Pass a classifier, as load gives.")
         inputs, rows = self._examples(inputs, labels)
         evaluation = self._scorer.evaluation(inputs, rows)
         if against is None:
@@ -347,6 +352,6 @@ def _recipe(method: str, alpha: float | None, positive: bool) -> Recipe:
         if alpha is not None or positive:
             raise InputError("alpha and positive belong to the paper method. Choose that method.")
         return Recipe()
-    if alpha is not None and not 0 < alpha < math.inf:
-        raise InputError(f"alpha is {alpha}. It must be above 0; the paper used 1e-5.")
+    if alpha is not None and not (isinstance(alpha, Real) and 0 < alpha < math.inf):
+        raise InputError(f"alpha is {alpha!r}. It must be a number above 0; the paper used 1e-5.")
     return Recipe(Lasso(paper.DEFAULT_ALPHA if alpha is None else float(alpha), positive))

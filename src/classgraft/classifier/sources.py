@@ -119,8 +119,8 @@ class Source:
             yield from self._from_files(files)
         elif self._are_numbers(inputs):
             yield from self._from_numbers(inputs)
-        else:
-            items = self.items(inputs, "This")
+        elif not isinstance(inputs, list | tuple) or inputs:
+            items = read_inputs(inputs, self.reader.modality)
             with progress.task(f"Reading {self.reader.modality}s", len(items)) as advance:
                 yield from self.extractor.stream(
                     items, progress=advance, steady=steady, logits=logits

@@ -55,7 +55,7 @@ class Catalog:
 
     def find_added(self, name: str) -> int:
         """Return an added class's number among the added ones."""
-        row = self.index.find(name)
+        row = self.index.find(str(name))
         if row < self.n_known:
             added = listing(self.names[self.n_known :]) or "none"
             raise InputError(
