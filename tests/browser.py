@@ -1,8 +1,10 @@
 """The Chromium on PATH, driven by Playwright."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 QUIET = [
@@ -14,9 +16,12 @@ QUIET = [
 @contextmanager
 def open_page(origin):
     """Yield a page. It is an error if a script fails, or asks for anything outside `origin`."""
-    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    names = ("chromium", "chromium-browser", "google-chrome")
+    found = next(filter(None, map(shutil.which, names)), None)
+    if not found and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on the PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=next(found, None), args=QUIET)
+        browser = playwright.chromium.launch(executable_path=found, args=QUIET)
         page = browser.new_page(viewport={"width": 1400, "height": 900}, reduced_motion="reduce")
         page.set_default_timeout(120_000)
         errors, urls = [], []
