@@ -18,6 +18,18 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COLOURS = {"pagoda": (200, 40, 40), "dahlia": (40, 200, 40), "stupa": (40, 40, 200)}
 
+# Three texts each: two to learn from and one to test on. The last intent is the new one.
+INTENTS = {
+    "card arrival": [
+        "My card has not come",
+        "When is my card delivered?",
+        "Is my card on its way?",
+    ],
+    "exchange rate": ["What is the euro rate?", "How are rates set?", "Which exchange rate is it?"],
+    "top up": ["How do I top up?", "Can I add money?", "I want to top up my account"],
+    "pin blocked": ["My PIN is blocked", "I got my PIN wrong too often", "Unblock my PIN"],
+}
+
 
 def examples(page):
     """Yield Python blocks and shell commands in order."""
@@ -49,6 +61,11 @@ def workspace(tmp_path_factory):
             picture(folder / "test" / name / f"{number}.jpg", colour)
             if name != "stupa":
                 picture(folder / "examples" / name / f"{number}.jpg", colour)
+    rows = [f"{text},{name}\n" for name, texts in INTENTS.items() for text in texts]
+    learned = [row for number, row in enumerate(rows) if number % 3 < 2]
+    for name, part in {"known": learned[:-2], "examples": learned[-2:], "test": rows[2::3]}.items():
+        (folder / f"{name}.csv").write_text("text,class\n" + "".join(part))
+    (folder / "new.txt").write_text("pin blocked\n")
     cg.load("timm/resnet50.a1_in1k").add(["pagoda", "dahlia"]).save(folder / "my-model")
     return folder
 
