@@ -57,3 +57,18 @@ def test_predict_agrees_with_timm(folder, native, tmp_path):
 
 def test_a_pagoda_is_mostly_a_stupa(folder):
     assert classgraft("explain", folder, "pagoda").split()[3] == "stupa"
+
+
+def test_a_script_needs_no_main_guard(folder, tmp_path):
+    """On macOS and Windows, a new process would run such a script again from the top."""
+    script = f"""
+import multiprocessing
+import classgraft as cg
+from PIL import Image
+multiprocessing.set_start_method("spawn")
+images = [Image.new("RGB", (64, 64), (shade, 0, 0)) for shade in range(20)]
+print(len(cg.load({str(folder)!r}).predict(images)))
+"""
+    (tmp_path / "script.py").write_text(script)
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "20\n"), done.stderr
