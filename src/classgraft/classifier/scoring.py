@@ -9,7 +9,7 @@ import numpy as np
 from classgraft.classifier.sources import Source
 from classgraft.core import metrics
 from classgraft.core.balance import Contest
-from classgraft.core.head import Array, Head
+from classgraft.core.head import Array, Head, sigmoid
 from classgraft.errors import InputError, notify
 from classgraft.features import Embedded
 from classgraft.names import listing
@@ -47,7 +47,7 @@ class Scorer:
                 odds = metrics.log_odds(logits, row, self.head.multi_label)
                 for place in metrics.top_columns(odds, top).tolist():
                     score = float(odds[place])
-                    chance = float(np.exp(-np.logaddexp(0, -score)))
+                    chance = float(sigmoid(score))
                     best.append(
                         Match(chunk.names[place], int(chunk.positions[place]), chance, score)
                     )

@@ -17,14 +17,13 @@ from classgraft.core.marks import KEY_BYTES
 from classgraft.errors import InputError
 from classgraft.features import Embedded, Extractor, read_embedded
 from classgraft.features.extractor import Logits
+from classgraft.features.graphs import ROUNDING
 from classgraft.readers.examples import read_examples, read_labels
 from classgraft.readers.inputs import Item, read_features, read_inputs
 from classgraft.results.predictions import UnreadableInputsError
 
 #: Rows scored at once, which bounds the logits in memory.
 CHUNK = 2048
-#: Two runs of a backbone on one input agree to this share of the features' length.
-ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,7 @@ class Source:
 
     @property
     def tolerance(self) -> float:
+        """The share of the features' length to which two runs on one input agree."""
         return ROUNDING if self.backbone else 0
 
     def stream(

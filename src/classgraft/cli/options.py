@@ -95,10 +95,10 @@ def opening_settings() -> dict[str, Any]:
     }
 
 
-def load(source: str, **overrides: Any) -> "Classifier":
+def load(source: str) -> "Classifier":
     import classgraft
 
-    return classgraft.load(source, **opening_settings() | overrides)
+    return classgraft.load(source, **opening_settings())
 
 
 def pairs(values: tuple[str, ...]) -> list[tuple[str, str | None]]:

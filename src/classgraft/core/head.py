@@ -40,10 +40,7 @@ class Head:
         return features.astype(dtype, copy=False) @ self.weights.T + self.bias
 
     def probabilities(self, logits: Array) -> Array:
-        if self.multi_label:
-            return np.exp(-np.logaddexp(0, -logits))
-        odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
-        return odds / odds.sum(axis=-1, keepdims=True)
+        return sigmoid(logits) if self.multi_label else softmax(logits)
 
     def extended(self, weights: Array, bias: Array) -> "Head":
         """Return this head with rows appended in its own dtype."""
@@ -52,6 +49,15 @@ class Head:
             weights=np.concatenate([self.weights, weights.astype(self.weights.dtype)]),
             bias=np.concatenate([self.bias, bias.astype(self.bias.dtype)]),
         )
+
+
+def softmax(logits: Array) -> Array:
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def sigmoid(logits: Array | float) -> Array:
+    return np.exp(-np.logaddexp(0, -logits))
 
 
 def unit(vectors: Array) -> Array:

@@ -6,14 +6,13 @@ rounds, but may go in circles. The few classes that it leaves go to Lawson and H
 set method, which is slower and always descends.
 """
 
-import warnings
 from functools import cache, cached_property
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from classgraft.core.head import Array
-from classgraft.errors import ClassgraftWarning, InputError
+from classgraft.errors import InputError, notify
 
 _GAP = 1e-3  # of the objective
 _TERMS_PER_ROUND = 30
@@ -48,11 +47,9 @@ def lasso(known: Array, new: Array, alpha: float, *, positive: bool = False) -> 
             unsolved += left
         mix[block, distinct] = found
     if unsolved:
-        warnings.warn(
+        notify(
             f"The Lasso did not converge for {unsolved} of {len(new)} classes at alpha {alpha}. "
-            "Raise alpha.",
-            ClassgraftWarning,
-            stacklevel=2,
+            "Raise alpha."
         )
     return mix
 

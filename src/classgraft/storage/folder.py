@@ -17,6 +17,7 @@ from classgraft.backends.base import Backend
 from classgraft.core.head import Head
 from classgraft.errors import ModelError, SaveError
 from classgraft.outputs import replacing
+from classgraft.readers.files import exists
 from classgraft.storage import journal
 from classgraft.storage.format import Snapshot, decode, encode
 from classgraft.storage.manifest import (
@@ -36,7 +37,7 @@ def find_saved(path: Path) -> Path | None:
     if _is_onnx(path) and _beside(path).is_dir() and path.is_file():
         path = _beside(path) / digest(path)[:16]
     marks = (MANIFEST, STATE, journal.PENDING)
-    return path if any(os.path.exists(path / name) for name in marks) else None  # noqa: PTH110
+    return path if any(exists(path / name) for name in marks) else None
 
 
 def open_saved(folder: Path, device: str | None) -> tuple[Backend, Snapshot]:

@@ -9,7 +9,7 @@ import numpy as np
 from classgraft.classifier.gallery import Standings
 from classgraft.classifier.revising import marks_on
 from classgraft.core import selection
-from classgraft.core.head import Array
+from classgraft.core.head import Array, sigmoid
 from classgraft.report.samples import excerpt
 from classgraft.results.explanation import short
 from classgraft.studio.collection import Collection
@@ -151,7 +151,7 @@ class _ClassView:
                     "text": excerpt(item.value, CHARACTERS)
                     if isinstance(item.value, str)
                     else None,
-                    "chance": float(np.exp(-np.logaddexp(0, -self.odds[row]))),
+                    "chance": float(sigmoid(self.odds[row])),
                     "was": short(self.model.catalog.names[self.contest.best_known[row]]),
                     "right": told.get(self.name),
                     "example_of": next(others, None),

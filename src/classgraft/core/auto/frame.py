@@ -127,11 +127,6 @@ def cosines(rows: Array, others: Array) -> Array:
     return unit_rows(rows)[:, :-1] @ others[:, :-1].T / np.maximum(lengths(others), 1e-20)
 
 
-def softmax(logits: Array) -> Array:
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
-
-
 def class_sums(values: Array, labels: Array, n_classes: int) -> Array:
     """Add up `values` (n, width) by label, into (n_classes, width)."""
     order = np.argsort(labels, kind="stable")

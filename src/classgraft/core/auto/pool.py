@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from classgraft.core.auto.frame import Frame, class_sums, scores, softmax
+from classgraft.core.auto.frame import Frame, class_sums, scores
 from classgraft.core.auto.grafting import graft_in
 from classgraft.core.auto.prior import Prior
 from classgraft.core.auto.sample import Sample, shuffle_keys
 from classgraft.core.evidence import Evidence, Grafts, Pool
-from classgraft.core.head import Array, Head, unit
+from classgraft.core.head import Array, Head, softmax, unit
 
 ROUNDS = 3
 MOST_CANDIDATES = 8192

@@ -5,7 +5,7 @@ import numpy as np
 from classgraft.core.auto.directions import Directions
 from classgraft.core.auto.frame import cosines
 from classgraft.core.auto.prior import Prior
-from classgraft.core.head import Array
+from classgraft.core.head import Array, sigmoid
 
 #: Even a class that is added alone has rivals: as if one other row were this close to it.
 BASE_RIVALRY = 0.6
@@ -23,11 +23,7 @@ def judge(n_known: int, prior: Prior, found: Directions) -> tuple[Array, Array]:
     unrelated = prior.unrelated & ~prior.exact
 
     strength = np.minimum(prior.strength + 0.15 * prior.shared, 1)
-    by_words = 0.85 * _logistic(4 * (0.85 - rivalry) + 2.4 * (strength - 0.6))
+    by_words = 0.85 * sigmoid(4 * (0.85 - rivalry) + 2.4 * (strength - 0.6))
     by_words *= np.where(prior.exact, 1, n_known / (n_known + 6)) * np.where(unrelated, 0.3, 1)
-    by_examples = found.shares * _logistic(4 * (1.1 - rivalry))
+    by_examples = found.shares * sigmoid(4 * (1.1 - rivalry))
     return by_words + (1 - by_words) * by_examples, unrelated
-
-
-def _logistic(values: Array) -> Array:
-    return 1 / (1 + np.exp(-values))

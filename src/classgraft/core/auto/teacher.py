@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from classgraft.core.auto.frame import softmax
 from classgraft.core.auto.grafting import graft
 from classgraft.core.auto.pool import added_logits, rival_logits
 from classgraft.core.evidence import Evidence, Pool
-from classgraft.core.head import Array, unit
+from classgraft.core.head import Array, softmax, unit
 
 MOST_PER_CLASS = 24
 #: How far toward a class's text an input must lean, where 1 would be the text itself.
