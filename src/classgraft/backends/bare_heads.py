@@ -7,6 +7,7 @@ from typing import Any
 
 from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.labels import named
+from classgraft.backends.sources import model_files
 from classgraft.core.head import Head
 from classgraft.errors import ClassgraftError, notify
 
@@ -43,11 +44,10 @@ def write_backbone(backbone: Backbone, folder: Path) -> dict[str, Any]:
     settings = backbone.write(folder / BACKBONE_FOLDER)
     if backbone.text_tower and Path(backbone.text_tower).is_absolute():
         source, target = Path(backbone.text_tower), folder / TEXT_TOWER_FOLDER
-        for pattern in ("*.json", "*.safetensors", "*.txt", "*.model", "pytorch_model*.bin"):
-            for path in [*source.glob(pattern), *source.glob(f"[0-9]_*/{pattern}")]:
-                copied = target / path.relative_to(source)
-                copied.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, copied)
+        for path in model_files(source):
+            copied = target / path.relative_to(source)
+            copied.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copied)
         settings |= {"text_tower": None, "holds_text_tower": True}
     return settings
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,15 @@ from classgraft.errors import ClassgraftError, ModelError
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar", ".safetensors")
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
-_SMALL_FILES = ["*.json", "*.txt", "*.model"]
-_OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
+_CONFIGS = ("config.json", "modules.json")  # A static embedding has only the second.
+#: Configs, and the vocabulary of any tokenizer that transformers has.
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "*.spm", "*.tokenizer", "*.jinja")
+# Libraries fall back on defaults where these are missing, and then compute something else.
+_SETTINGS = (
+    *(*_CONFIGS, "tokenizer_config.json", "*processor_config.json"),
+    *("*sentence_*.json", "*[0-9]_*/*config.json"),
+)
+_NOT_THE_MODEL = ["onnx/*", "openvino/*", "coreml/*", "*checkpoint*/*"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class Source:
     config: dict[str, Any]
     local: Path | None = None
     hub_id: str | None = None
+    #: What the hub id stood for when it was looked up. Every file comes from this commit.
+    commit: str | None = None
     #: Whether the hub's cache holds weights already.
     is_cached: bool = False
 
@@ -40,12 +49,17 @@ class Source:
         return self.hub_id or str(self.folder)
 
     @property
+    def pinned(self) -> str:
+        """What finds these very files again: `repository@commit`, or the full path."""
+        return f"{self.hub_id.partition('@')[0]}@{self.commit}" if self.hub_id else self.address
+
+    @property
     def folder(self) -> Path:
-        return self.local or _download(self.hub_id, self.is_cached)
+        return self.local or _download(self.pinned, self.is_cached)
 
 
 def locate(source: str | os.PathLike[str]) -> Source:
-    """Read the config of a folder or a hub id. It downloads no weights."""
+    """Read the config of a folder, or of a hub id that may end in `@revision`, but no weights."""
     name = os.fspath(source).removeprefix("local-dir:").removeprefix("hf-hub:")
     path = Path(name).expanduser()
     if name and path.is_dir():
@@ -65,29 +79,42 @@ def locate(source: str | os.PathLike[str]) -> Source:
 
 @cache
 def _locate_on_hub(name: str) -> Source:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import errors, hf_hub_download
 
+    repository, at, revision = name.partition("@")
     # timm's own names, such as resnet50.a1_in1k, leave out the owner.
-    hub_id = f"timm/{name}" if "/" not in name and "." in name else name
-    repository, _, revision = hub_id.partition("@")
-    try:
-        config = hf_hub_download(repository, "config.json", revision=revision or None)
-    except Exception as error:
-        advice = "Check the name, the connection and, for a private model, the login."
-        if "/" not in hub_id:
-            advice = "A hub id looks like timm/resnet50.a1_in1k."
+    if "/" not in repository and "." in repository:
+        repository = f"timm/{repository}"
+    for config in _CONFIGS:
+        try:
+            folder = Path(hf_hub_download(repository, config, revision=revision or None)).parent
+        except Exception as error:
+            cause = error
+            if not isinstance(error, errors.EntryNotFoundError):
+                break
+        else:
+            is_cached = any(path for weights in _WEIGHTS for path in folder.glob(weights))
+            hub_id = repository + at + revision
+            return Source(_read_config(folder), None, hub_id, folder.name, is_cached)
+    if isinstance(cause, errors.GatedRepoError):
         raise ModelError(
-            f"Cannot find the model {name!r}. It is not a folder here, and the Hugging Face Hub "
-            f"did not supply it. {advice}"
-        ) from error
-    folder = Path(config).parent
-    is_cached = any(path for weights in _WEIGHTS for path in folder.glob(weights))
-    return Source(_read_config(folder), hub_id=hub_id, is_cached=is_cached)
+            f"{repository} is a gated model. Accept its terms on its Hugging Face page, "
+            "then log in with `hf auth login`."
+        ) from cause
+    if isinstance(cause, errors.RevisionNotFoundError):
+        raise ModelError(f"{repository} has no revision {revision!r}. Choose another.") from cause
+    advice = "Check the name, the connection and, for a private model, the login."
+    if "/" not in repository:
+        advice = "A hub id looks like timm/resnet50.a1_in1k."
+    raise ModelError(
+        f"Cannot find the model {name!r}. It is not a folder here, and the Hugging Face Hub "
+        f"did not supply it. {advice}"
+    ) from cause
 
 
 @cache
-def _download(hub_id: str, is_cached: bool) -> Path:
-    from huggingface_hub import snapshot_download
+def _download(pinned: str, is_cached: bool) -> Path:
+    from huggingface_hub import errors, snapshot_download
     from tqdm import tqdm
 
     class NoBar(tqdm):
@@ -95,30 +122,40 @@ def _download(hub_id: str, is_cached: bool) -> Path:
             settings.pop("name", None)
             super().__init__(*arguments, **settings | {"disable": True})
 
-    repository, _, revision = hub_id.partition("@")
-    for weights in _WEIGHTS:
-        with explained(f"Cannot download {hub_id}"):
-            folder = Path(
-                snapshot_download(
-                    repository,
-                    revision=revision or None,
-                    allow_patterns=[*_SMALL_FILES, weights, f"[0-9]_*/{weights}"],
-                    ignore_patterns=_OTHER_RUNTIMES,
-                    tqdm_class=NoBar if is_cached else None,
-                )
-            )
-        if any(folder.glob(weights)):
-            return folder
-    raise ModelError(f"{hub_id} has no PyTorch weights. Choose a model that has.")
+    repository, _, commit = pinned.partition("@")
+    fetch = partial(
+        snapshot_download,
+        repository,
+        revision=commit,
+        ignore_patterns=_NOT_THE_MODEL,
+        tqdm_class=NoBar if is_cached else None,
+    )
+    with explained(f"Cannot download {repository}"):
+        for weights in _WEIGHTS:
+            layers = [weights, f"*[0-9]_*/{weights}"]
+            try:
+                folder = Path(fetch(allow_patterns=[*_SMALL_FILES, *layers]))
+            except errors.LocalEntryNotFoundError:
+                # Offline. The model's own library caches only the files that it reads.
+                folder = Path(fetch(allow_patterns=[*_SETTINGS, *layers]))
+            if any(path for pattern in layers for path in folder.glob(pattern)):
+                return folder
+    raise ModelError(f"{repository} has no PyTorch weights. Choose a model that has.")
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Return a folder's weights, configs and vocabularies, with those of its numbered modules."""
+    patterns = (*_SMALL_FILES, "*.safetensors", *_WEIGHTS)
+    return sorted({p for n in patterns for p in [*folder.glob(n), *folder.glob(f"*[0-9]_*/{n}")]})
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
-    if not (folder / "config.json").is_file():
+    if not any((folder / name).is_file() for name in _CONFIGS):
         raise ModelError(
             f"{folder} has no config.json, so it is not a timm or transformers model. "
             "For a checkpoint or an ONNX model, name the file itself."
         )
-    return read_json(folder / "config.json")
+    return read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
 
 
 def read_json(path: Path) -> Any:
