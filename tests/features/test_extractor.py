@@ -104,20 +104,21 @@ def test_large_jpegs_are_decoded_small_unless_exact(image_backbone, tmp_path):
 
 
 def test_close_calls_are_decoded_whole_once(image_backbone, tmp_path, batches):
-    paths = [tmp_path / "close.jpg", tmp_path / "clear.jpg"]
-    for image, path in zip(models.images(2), paths, strict=True):
+    paths = [tmp_path / f"{number}.jpg" for number in range(8)]
+    for image, path in zip(models.images(8), paths, strict=True):
         image.resize((801, 603)).save(path)
     exact = embed(image_backbone, paths, precision="exact").features
     rough = embed(image_backbone, paths).features
 
     def logits(features):
-        return np.array([[1, np.array_equal(row, rough[0]), 0] for row in features], float)
+        nearest = np.linalg.norm(features[:, None] - rough, axis=2).argmin(axis=1)
+        return np.column_stack([np.ones(len(features)), nearest < 5])
 
     batches.clear()
     for _ in range(2):
         [found] = Extractor(image_backbone).stream(read_inputs(paths, "image"), logits=logits)
-        assert_allclose(found.features, [exact[0], rough[1]], atol=1e-5)
-    assert rows_run(batches) == 1
+        assert_allclose(found.features, [*exact[:5], *rough[5:]], atol=1e-5)
+    assert rows_run(batches) == 5
     assert not np.allclose(rough[0], exact[0], atol=1e-5)
 
 

@@ -3,13 +3,13 @@ import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import classgraft as cg
 from classgraft import cache
 from classgraft.backends.opening import open_backbone
 from classgraft.features import Embedded, Extractor, graphs, runner
-from classgraft.features.graphs import Compiled, Graph
+from classgraft.features.graphs import Compiled, Graph, has_bfloat16
 from classgraft.readers.inputs import read_inputs
 from tests import models
 
@@ -92,8 +92,37 @@ def test_bfloat16_serves_only_bulk_jobs_and_only_if_close(
 
 
 @pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize("hardware", ["simulated", "real"])
+@pytest.mark.parametrize("count", [2, 3, 6])
+def test_bfloat16_changes_no_answer(count, hardware, monkeypatch):
+    def compile_roughly(graph, precision, *threads):
+        compiled = Compiled(graph, "float32", *threads)
+        if precision == "float32":
+            return compiled
+        return lambda batch: (features := compiled(batch)) * (1 + 0.004 * np.sin(1e5 * features))
+
+    if hardware == "simulated":
+        monkeypatch.setattr(runner, "Compiled", compile_roughly)
+    elif not has_bfloat16():
+        pytest.skip("This processor has no bfloat16")
+    monkeypatch.setattr(graphs, "has_bfloat16", lambda: True)
+    images, native = models.images(535), models.timm_model(models.CLASSES[:count])
+    # Equal means put many inputs near a boundary.
+    means = cg.load(native, precision="exact").scores(images).mean(axis=0)
+    native.fc.bias.data -= native.fc.bias.new_tensor(means)
+    exact = cg.load(native, precision="exact").scores(images)
+    for _ in ("computed", "cached"):
+        fast = cg.load(native, device="cpu").scores(images)
+        assert_array_equal(fast.argmax(axis=1), exact.argmax(axis=1))
+        assert np.mean(np.abs(fast - exact).max(axis=1) > 1e-5) > 0.3, "bfloat16 still serves"
+
+
+@pytest.mark.usefixtures("eager")
 def test_a_stored_graph_needs_no_torch_and_sends_no_telemetry(image_model, photos, tmp_path):
     model = cg.load(image_model, cache=False, device="cpu")
+    model.scores(photos)
+    for path in sorted(photos.iterdir())[runner.BULK - 1 :]:  # Too few for bfloat16.
+        path.unlink()
     expected = model.scores(photos)
     model.save(tmp_path / "saved")
     script = """

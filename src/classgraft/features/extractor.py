@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress, islice
+from itertools import islice
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,7 @@ from classgraft.backends.preprocessing import ImagePreprocessing
 from classgraft.core.head import Array
 from classgraft.errors import InputError
 from classgraft.features.batching import image_batches, text_batches
+from classgraft.features.close_calls import Logits, Shortcut
 from classgraft.features.content import Content, is_reduced
 from classgraft.features.embedded import Embedded
 from classgraft.features.runner import Engine, Runner, cores
@@ -24,16 +25,12 @@ if TYPE_CHECKING:
     from classgraft.readers.inputs import Item
 
 Progress: TypeAlias = Callable[[int], None]
-Logits: TypeAlias = Callable[[Array], Array]
 
 PRECISIONS = ("auto", "exact")
-#: A lead over the runner-up that is under this share of the lead over the mean is a close call.
-CLOSE = 0.02
 # Inputs looked up together, and how many of them first go to timing the library.
 _WINDOW = {"image": 128, "text": 4096}
 _FIRST_WINDOW = {"image": 8, "text": 128}
 _WINDOW_VALUES = 2**24  # TF-IDF features may be 100,000 wide.
-_ROUGH = ("reduced", "bfloat16")
 
 
 class _Row(NamedTuple):
@@ -72,6 +69,7 @@ class Extractor:
         self.runner = Runner(backbone, precision != "exact")
         #: How many features an input has, once that is known.
         self.width = 0
+        self.shortcuts = {"reduced": Shortcut(), "bfloat16": Shortcut()}
 
     def stream(
         self,
@@ -195,7 +193,8 @@ class _Job:
             self.progress(len(found))
             reported += len(found)
         self.progress(len(window.items) - reported)
-        self._check_close_calls(window)
+        for way in self.extractor.shortcuts:
+            self._check_close_calls(window, way)
         window.found = {
             key: window.found.get(key, self.earlier.get(key)) for key in window.distinct
         }
@@ -216,22 +215,22 @@ class _Job:
         fingerprint = self.backbone.fingerprint
         return Embedded(features, names, keys, failures, np.array(positions, int), fingerprint)
 
-    def _check_close_calls(self, window: _Window) -> None:
-        rough = {key: row.vector for key, row in window.found.items() if row and row.way in _ROUGH}
+    def _check_close_calls(self, window: _Window, way: str) -> None:
+        rough = _vectors(window.found, way)
         if not rough or not self.logits:
             return
-        is_close = _close_calls(self.logits(np.array(list(rough.values()), np.float32)))
-        close = list(map(window.distinct.__getitem__, compress(rough, is_close)))
-        missing = self._look_up(close, ["checked"], window.found)
-        for found in map(self._finished, self._submit(missing, is_check=True)):
-            window.found |= found
+        contents = window.distinct
+        self._look_up([contents[key] for key in rough], ["checked"], window.found)
+        shortcut, checked = self.extractor.shortcuts[way], _vectors(window.found, "checked")
+        for keys in shortcut.close_calls(rough, checked, self.logits):
+            close = [contents[key] for key in keys]
+            for found in map(self._finished, self._submit(close, is_check=True)):
+                window.found |= found
+                checked |= _vectors(found, "checked")
 
 
-def _close_calls(logits: Array) -> Array:
-    if logits.shape[1] < 2:
-        return np.zeros(len(logits), bool)
-    second, first = np.partition(logits, -2, axis=1)[:, -2:].T
-    return first - second < CLOSE * (first - logits.mean(axis=1))
+def _vectors(found: _Found, way: str) -> dict[str, Array]:
+    return {key: row.vector for key, row in found.items() if row and row.way == way}
 
 
 def _identify(item: "Item") -> Content | str:
