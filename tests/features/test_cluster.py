@@ -92,6 +92,8 @@ def test_commands_read_and_write_an_object_store(ray, model_file, tmp_path, monk
             with store.open_output_stream(f"bucket/photos/{name}") as file:
                 image.save(file, "PNG")
         inputs = [str(model_file), f"{bucket}/photos{query}", "--ray", "local", "--json"]
+        # S3 copies at most 5 GiB in one request, and plain Azure accounts cannot move a file.
+        monkeypatch.setattr("moto.s3.models.S3Backend.copy_object", None)
         embedded = CliRunner().invoke(main, ["embed", *inputs, "-o", f"{bucket}/a.parquet{query}"])
         assert embedded.exit_code == 0, (embedded.output, embedded.exception)
         predicted = CliRunner().invoke(main, ["predict", *inputs])

@@ -72,11 +72,9 @@ def upload(path: Path, address: str) -> None:
     from pyarrow import fs
 
     with _explained(shown(address), SaveError):
-        filesystem, target = fs.FileSystem.from_uri(address)
-        partial = f"{target}.partial"
-        with path.open("rb") as source, filesystem.open_output_stream(partial) as sink:
-            shutil.copyfileobj(source, sink)
-        filesystem.move(partial, target)
+        # A store shows an object only once it is whole. A move would be a copy, which S3 caps.
+        store, target = fs.FileSystem.from_uri(address)
+        fs.copy_files(str(path.absolute()), target, destination_filesystem=store)
 
 
 def shown(address: str) -> str:
