@@ -127,7 +127,7 @@ class _Job:
             window.work = self._submit(missing, is_check=False)
             waiting.append(window)
             # The pool works on one window while the one before it is collected.
-            while len(waiting) > (1 if self.runner.is_settled else 0):
+            while len(waiting) > (1 if self.runner.is_settled and self.extractor.width else 0):
                 yield self._collect(waiting.pop(0))
         for window in waiting:
             yield self._collect(window)
