@@ -3,9 +3,10 @@
 import copy
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -146,6 +147,8 @@ class Backend(ABC):
     origin: str
     #: The known classes as the model names them. Two may share a name.
     classes: tuple[str, ...]
+    #: What the model itself says of its classes, by name.
+    descriptions: Mapping[str, str] = MappingProxyType({})
     head: Head
     #: None where inputs are feature arrays.
     backbone: Backbone | None

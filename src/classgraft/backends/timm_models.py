@@ -50,6 +50,9 @@ class TimmBackend(TorchBackend):
 
     def __init__(self, model: Any, origin: str, options: Options) -> None:
         super().__init__(model, Call, _preprocessor(model, options), origin, options)
+        # A class that classgraft added without a description has its name there.
+        own = (model.pretrained_cfg.get("label_descriptions") or {}).items()
+        self.descriptions = {n: text for n, text in own if isinstance(text, str) and text != n}
 
     def own_names(self, head: Head) -> Sequence[str] | None:
         config: Any = self.backbone.model.pretrained_cfg

@@ -81,9 +81,11 @@ def as_module(backend: TorchBackend, options: Options) -> Backend:
         layers=asdict(backend.layers),
     )
     backbone = backend.backbone
-    return ModuleBackend(
+    module = ModuleBackend(
         backbone.model, backbone.preprocessor, backend.origin, options, backend.call
     )
+    module.descriptions = backend.descriptions
+    return module
 
 
 def open_live(model: nn.Module, options: Options) -> Backend:
