@@ -22,6 +22,8 @@ from classgraft.errors import InputError, SaveError, notify
 
 DEFAULT_LIMIT_GB = 4.0
 _VECTORS, _GRAPHS = "classgraft-vectors-1", "classgraft-graphs-1"
+# Raise this when the same key comes to mean other values. Older entries then age out.
+_EDITION = "2/"
 _TROUBLE = (OSError, sqlite3.Error, diskcache.Timeout, ValueError, TypeError, KeyError)
 _reported: set[Path] = set()
 
@@ -55,13 +57,13 @@ def put_vectors(keys: Sequence[str], vectors: Sequence[Array] | Array) -> None:
 
 
 def has_graph(key: str) -> bool:
-    return _use(_GRAPHS, lambda store: key in store, otherwise=False)
+    return _use(_GRAPHS, lambda store: _EDITION + key in store, otherwise=False)
 
 
 def get_graph(key: str) -> bytes | None:
     [data] = _get(_GRAPHS, [key])
     if data is None:  # A damaged entry makes way for a new one.
-        _use(_GRAPHS, lambda store: store.delete(key), otherwise=False)
+        _use(_GRAPHS, lambda store: store.delete(_EDITION + key), otherwise=False)
     return data
 
 
@@ -146,7 +148,7 @@ def _intact(entry: object) -> bytes | None:
 
 def _get(kind: str, keys: Sequence[str]) -> list[bytes | None]:
     nothing: list[bytes | None] = [None] * len(keys)
-    return _use(kind, lambda store: [_intact(store.get(key)) for key in keys], otherwise=nothing)
+    return _use(kind, lambda s: [_intact(s.get(_EDITION + key)) for key in keys], otherwise=nothing)
 
 
 def _put(kind: str, keys: Sequence[str], values: Sequence[bytes]) -> None:
@@ -155,7 +157,7 @@ def _put(kind: str, keys: Sequence[str], values: Sequence[bytes]) -> None:
     def write(store: diskcache.Cache) -> None:
         with store.transact():
             for key, data in entries:
-                store.set(key, _checksum(data) + data)
+                store.set(_EDITION + key, _checksum(data) + data)
 
     _use(kind, write, otherwise=None, make=True)
 

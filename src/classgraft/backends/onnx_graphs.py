@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from classgraft.backends.base import Batch
+from classgraft.backends.sources import inside
 from classgraft.core.head import Array
 from classgraft.errors import ModelError, require
 
@@ -26,9 +27,9 @@ class Session:
         options.log_severity_level = 4
         threads = os.environ.get("OMP_NUM_THREADS", "")
         options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
-        providers = ["CPUExecutionProvider"]
+        providers: list[Any] = ["CPUExecutionProvider"]
         if device != "cpu" and "CUDAExecutionProvider" in runtime.get_available_providers():
-            providers.insert(0, "CUDAExecutionProvider")
+            providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": "0"}))
         self._session = runtime.InferenceSession(serialised(model), options, providers)
         self._dtypes = {value.name: dtype(value) for value in inputs(model)}
         self._batch_size = shape(inputs(model)[0])[0]
@@ -45,6 +46,25 @@ class Session:
             part = {name: values[rows] for name, values in batch.items()}
             parts.append(self._session.run([output], part)[0].reshape(size, -1))
         return np.concatenate(parts)[:count]
+
+
+def read(path: Path) -> Any:
+    """Load a graph with its external data.
+
+    onnx follows no link, lest a model read other files. The hub's cache is all links, so those
+    into its `blobs` folders are followed here.
+    """
+    model, external = onnx.load(path, "protobuf", False), onnx.external_data_helper
+    stores = [parent / "blobs" for parent in path.parent.resolve().parents]
+    for tensor in filter(external.uses_external_data, external._get_all_tensors(model)):
+        folder, location = path.parent, next(e for e in tensor.external_data if e.key == "location")
+        blob = inside(folder, location.value).resolve()
+        if any(map(blob.is_relative_to, stores)):
+            folder, location.value = blob.parent, blob.name
+        external.load_external_data_for_tensor(tensor, str(folder))
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+    return model
 
 
 def serialised(model: Any) -> bytes:

@@ -10,7 +10,6 @@ from typing import Any
 from classgraft.backends import onnx_graphs as graphs
 from classgraft.backends.options import Options
 from classgraft.backends.preprocessing import (
-    LibraryImages,
     PlainImages,
     Preprocessed,
     Preprocessor,
@@ -19,7 +18,7 @@ from classgraft.backends.preprocessing import (
     sized,
 )
 from classgraft.backends.sources import read_json
-from classgraft.backends.tokens import LibraryTokens, Untokenized, from_tokenizer
+from classgraft.backends.tokens import Untokenized, from_tokenizer
 from classgraft.core.head import Head
 from classgraft.errors import InputError, ModelError, notify
 
@@ -102,6 +101,7 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
         names = [value.name for value in values]
         if preprocess is None:
             return Untokenized([5] * (sides[0] or 8), names)
+        names = list(dict.fromkeys([*names, "attention_mask"]))  # It marks the padding.
         window = sides[0] or min(preprocess.model_max_length, 512)
         return from_tokenizer(preprocess, names, window, fill=bool(sides[0]))
     if len(values) > 1 or graphs.dtype(values[0]).kind != "f":
@@ -139,7 +139,7 @@ def _images(name: str, sides: list[Any], preprocess: Any, options: Options) -> P
 
 
 def note_lost_preprocessing(preprocessor: Preprocessor) -> None:
-    if isinstance(preprocessor, LibraryTokens | LibraryImages) and not preprocessor.steps:
+    if preprocessor.is_code and not preprocessor.steps:
         notify(
             f"The preprocessing ({preprocessor.description}) is code, which an ONNX file cannot "
             "hold. The saved graph takes preprocessed arrays."

@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from classgraft.backends.base import Backbone, Backend, Batch
 from classgraft.backends.labels import named
 from classgraft.backends.onnx_heads import describe, find_tail
 from classgraft.backends.options import Options
+from classgraft.backends.padding import leaks_padding, without_padding
 from classgraft.backends.preprocessing import Preprocessor
 from classgraft.backends.proof import reproduces, with_trial_rows
 from classgraft.backends.sources import explained
@@ -45,11 +46,16 @@ class OnnxBackbone(Backbone):
     def _session(self) -> graphs.Session:
         return graphs.Session(self.model, self.device)
 
+    @cached_property
+    def _leaks(self) -> bool:
+        return leaks_padding(partial(self._session, output="features"), self.preprocessor)
+
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_session"}
 
     def run(self, batch: Batch) -> Array:
-        return self._session(batch, "features")
+        run = partial(self._session, output="features")
+        return without_padding(run, batch) if self._leaks else run(batch)
 
     def write_onnx(self, path: Path) -> None:
         graphs.write(copy.deepcopy(self.model), path, {})
@@ -83,9 +89,9 @@ class OnnxBackend(Backend):
         head = replace(head, multi_label=multi_label)
         self.head, self.classes = named(head, options.classes, own, origin)
 
-    def _prove(self, backbone: Backbone, head: Head) -> None:
+    def _prove(self, backbone: OnnxBackbone, head: Head) -> None:
         probe = self.preprocessor.probe()
-        features = backbone.run(probe)
+        features = backbone._session(probe, "features")
         if metadata.is_channels_last(self.tail.model):
             probe = {name: values.transpose(0, 2, 3, 1) for name, values in probe.items()}
         tolerance = 1e-2 if self.precision == "float16" else 1e-5
@@ -119,7 +125,7 @@ class OnnxBackend(Backend):
 
 def open_file(path: Path, options: Options) -> Backend:
     with explained(f"Cannot open {path}"):
-        return OnnxBackend(graphs.onnx.load(path, "protobuf"), path.name, options, path.parent)
+        return OnnxBackend(graphs.read(path), path.name, options, path.parent)
 
 
 def open_live(model: Any, options: Options) -> Backend:

@@ -110,6 +110,8 @@ class Preprocessor(ABC):
     #: Plain steps that give the same pixels, to within the rounding of a resize.
     steps: ImagePreprocessing | None = None
     row_width: int | None = None
+    #: Set where a library does the work, so that `to_json` cannot hold it.
+    is_code = False
 
     @abstractmethod
     def __call__(self, inputs: Any) -> Batch: ...
@@ -182,6 +184,8 @@ class PlainImages(Images):
 
 class LibraryImages(Images):
     """Runs the transform that came with a model."""
+
+    is_code = True
 
     def __init__(
         self, transform: Callable[[Sequence["Image"]], Batch], description: str, name: str

@@ -87,6 +87,7 @@ class Tokens(Texts):
 class LibraryTokens(Texts):
     """A transformers tokenizer that does more than its `tokenizers` core, or has none."""
 
+    is_code = True
     # Each call changes the tokenizer's settings.
     _lock = threading.Lock()
 
@@ -124,7 +125,7 @@ def from_tokenizer(
     """Wrap a transformers tokenizer, which is not changed. `fill` pads every text to `window`."""
     tokenizer = copy.deepcopy(tokenizer)
     if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
     library = LibraryTokens(tokenizer, names, window, fill)
     expected = library.probe()
     core = getattr(tokenizer, "backend_tokenizer", None)

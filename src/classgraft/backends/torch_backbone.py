@@ -3,8 +3,10 @@
 import copy
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
-from functools import cached_property
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,12 @@ import torch
 from torch import nn
 
 from classgraft.backends.base import Backbone, Batch
+from classgraft.backends.padding import leaks_padding, without_padding
 from classgraft.backends.preprocessing import Preprocessor
 from classgraft.backends.sources import explained
 from classgraft.core.head import Array
+
+_cudnn_settings = threading.Lock()
 
 
 class Call(nn.Module):
@@ -52,6 +57,11 @@ class TorchBackbone(Backbone):
         self.model, self.view, self.origin, self.device = model, view, origin, device
         self.use(preprocessor)
         self._device = choose_device(device)
+        # Libraries map weights from their files, which may then change or stay locked.
+        for tensor in itertools.chain(model.parameters(), model.buffers()):
+            tensor.data = tensor.data.clone()
+        with explained(f"{origin} failed on a test input"):
+            self._leaks = leaks_padding(partial(forward, view(working_copy(model))), preprocessor)
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -72,12 +82,9 @@ class TorchBackbone(Backbone):
         return self._module
 
     def run(self, batch: Batch) -> Array:
-        module = self.module()
-        if self._device.type != "cuda":
-            return forward(module, batch, self._device)
-        # Convolutions would otherwise run in TensorFloat-32.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return forward(module, batch, self._device)
+        run = partial(forward, self.module(), device=self._device)
+        with _without_tf32() if self._device.type == "cuda" else nullcontext():
+            return without_padding(run, batch) if self._leaks else run(batch)
 
     def tuned(self, module: nn.Module) -> "TorchBackbone":
         tuned = copy.copy(self)
@@ -100,6 +107,18 @@ def choose_device(device: str | None) -> torch.device:
         return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     with explained(f"Cannot use the device {device!r}"):
         return torch.empty(0, device=device).device
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """cuDNN convolves in TensorFloat-32 unless it is told not to."""
+    convolution = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    with _cudnn_settings:
+        before, convolution.fp32_precision = convolution.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            convolution.fp32_precision = before
 
 
 def forward(module: nn.Module, batch: Batch, device: torch.device | str = "cpu") -> Array:

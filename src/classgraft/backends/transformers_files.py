@@ -32,7 +32,7 @@ def quietly() -> Iterator[None]:
 def load_config(source: Source) -> Any:
     from transformers import AutoConfig
 
-    _check_references(source.folder)
+    check_references(source.folder)
     with explained(f"Cannot read the config of {source.origin}"), quietly():
         return AutoConfig.from_pretrained(source.folder, **_LOCAL)
 
@@ -66,7 +66,7 @@ def load_processor(folder: Path, modality: str) -> Any:
     """Return the image processor or tokenizer in a folder, or None if it has none."""
     from transformers import AutoImageProcessor, AutoTokenizer
 
-    _check_references(folder)
+    check_references(folder)
     if modality == "image":
         kind, files = AutoImageProcessor, ["preprocessor_config.json", "processor_config.json"]
     else:
@@ -77,7 +77,7 @@ def load_processor(folder: Path, modality: str) -> Any:
         return kind.from_pretrained(folder, **_LOCAL)
 
 
-def _check_references(folder: Path) -> None:
+def check_references(folder: Path) -> None:
     """Refuse configs that send transformers to code, or to files outside the folder."""
     for path in folder.glob("*.json"):
         if not path.name.endswith(("config.json", ".index.json")):
@@ -85,10 +85,15 @@ def _check_references(folder: Path) -> None:
         config = read_json(path)
         if path.name == "adapter_config.json":
             raise ModelError(f"{folder} holds an adapter. Merge it into its base model first.")
-        if "/" in str(config.get("attn_implementation") or config.get("_attn_implementation")):
-            raise ModelError(f"{path} asks for code from the hub, which classgraft never runs.")
+        # sentence-transformers hands its nested settings to transformers.
+        for part in [config, *(value for value in config.values() if isinstance(value, dict))]:
+            kernel = part.get("attn_implementation") or part.get("_attn_implementation")
+            if "/" in str(kernel) or not part.get("weights_only", True):
+                raise ModelError(f"{path} asks for code, which classgraft never runs.")
         names = [*config.get("weight_map", {}).values(), *config.get("fast_tokenizer_files", [])]
-        for name in [*names, config.get("transformers_weights") or ""]:
+        for key in ("transformers_weights", "tokenizer_name_or_path"):
+            names.append(config.get(key) or "")
+        for name in names:
             inside(folder, name)
 
 
@@ -126,6 +131,9 @@ def write_live(model: Any, preprocess: Any, folder: Path) -> None:
     if not hasattr(model, "name_or_path") or hasattr(model, "encode"):
         with quietly():
             model.save(str(folder), create_model_card=False)
+        if getattr(model[0], "do_lower_case", False):  # The library reads this and never saves it.
+            path = folder / "sentence_bert_config.json"
+            write_json(path, read_json(path) | {"do_lower_case": True})
         return
     found = (find_processor(model, modality) for modality in ("image", "text"))
     # Saving records the class and dtype in the model's config, so a copy is saved.
@@ -133,10 +141,10 @@ def write_live(model: Any, preprocess: Any, folder: Path) -> None:
 
 
 def input_names(model: Any, tokenizer: Any) -> list[str]:
-    """Return what the tokenizer makes and the model takes."""
+    """Return what the tokenizer makes and the model takes. The mask always marks the padding."""
     taken = inspect.signature(model.forward).parameters
     made = dict.fromkeys(["input_ids", *tokenizer.model_input_names, "attention_mask"])
-    return [name for name in made if name in taken]
+    return [name for name in made if name in taken or name == "attention_mask"]
 
 
 def window(model: Any, tokenizer: Any) -> int:

@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from torch import nn
 
@@ -25,17 +27,31 @@ from classgraft.errors import InputError, ModelError
 _MULTI_LABEL = "multi_label_classification"
 
 
-@dataclass(frozen=True)
-class _Logits:
-    names: tuple[str, ...]
-    pad_id: int | None
+class _Repadded(Call):
+    """Pads as the model's config says, since a decoder finds a text's last token by that.
 
-    def __call__(self, model: Any) -> nn.Module:
-        # A decoder finds each text's last token by the padding, and many name no pad token.
+    Where the config names no pad token, any real one could also end a text. So -1 stands in.
+    """
+
+    def __init__(self, model: Any, names: Sequence[str]) -> None:
+        super().__init__(model, names)
         config = model.config.get_text_config()
-        if self.pad_id is not None and getattr(config, "pad_token_id", None) is None:
-            config.pad_token_id = self.pad_id
-        return Call(model, self.names)
+        if getattr(config, "pad_token_id", None) is None:
+            config.pad_token_id = -1
+        self.pad_id = config.pad_token_id
+        for layer in model.modules():
+            if isinstance(layer, nn.Embedding):
+                layer.register_forward_pre_hook(_as_valid_ids)
+
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        ids, *others = tensors
+        if "attention_mask" in self.names:
+            ids = ids.masked_fill(tensors[self.names.index("attention_mask")] == 0, self.pad_id)
+        return super().forward(ids, *others)
+
+
+def _as_valid_ids(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.clamp(min=0) if torch.is_tensor(x) else x for x in inputs)
 
 
 class TransformersBackend(TorchBackend):
@@ -44,19 +60,16 @@ class TransformersBackend(TorchBackend):
     def __init__(self, model: Any, processor: Any, origin: str, options: Options) -> None:
         modality = _modality(type(model).__name__, origin)
         self.processor, self.loader = processor, f"{modality}-classification"
-        pad_id = None
         with explained(f"Cannot preprocess for {origin}"):
-            if modality == "image":
-                preprocessor = _images(model, processor)
-            else:
-                preprocessor = _texts(model, processor)
-                pad_id = getattr(processor, "pad_token_id", 0)
-                pad_id = processor.eos_token_id if pad_id is None else pad_id
+            preprocessor = (_images if modality == "image" else _texts)(model, processor)
         if model.config.problem_type == "regression" and options.classes is None:
             raise ModelError(f"{origin} predicts numbers, not classes, so it cannot be extended.")
         if model.config.problem_type == _MULTI_LABEL:
             options = replace(options, multi_label=True)
-        call = _Logits(tuple(preprocessor.probe()), pad_id)
+        pad_id = getattr(model.config.get_text_config(), "pad_token_id", None)
+        is_agreed = pad_id is not None and pad_id == getattr(processor, "pad_token_id", pad_id)
+        kind = Call if modality == "image" or is_agreed else _Repadded
+        call = partial(kind, names=tuple(preprocessor.probe()))
         with files.quietly():
             super().__init__(model, call, preprocessor, origin, options)
 
@@ -119,8 +132,6 @@ def open_live(model: Any, options: Options) -> Backend:
 
 def _rebuilds(backend: TransformersBackend) -> bool:
     """Say whether transformers would build the same layers from the model's config."""
-    import torch
-
     model: Any = backend.grown(backend.head, backend.classes)
     with torch.device("meta"), files.quietly():
         rebuilt = getattr(transformers, type(model).__name__, None)

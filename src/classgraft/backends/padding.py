@@ -1,0 +1,38 @@
+"""Keeping a text's features the same whichever texts share its batch.
+
+Some models read the padding, as a convolution over tokens does, or count positions from it.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from classgraft.backends.base import Batch
+from classgraft.backends.preprocessing import Preprocessor
+from classgraft.core.head import Array
+
+Run = Callable[[Batch], Array]
+_TEXTS = ["a", "Where is my card? I asked for it 12 days ago."]
+
+
+def leaks_padding(run: Run, preprocessor: Preprocessor) -> bool:
+    """Say whether a short text has other features beside a long one than it has alone."""
+    if not hasattr(preprocessor, "fits"):
+        return False
+    alone, together = preprocessor(_TEXTS[:1]), preprocessor(_TEXTS)
+    mask = alone.get("attention_mask")
+    if mask is None or not mask.all():  # A model that pads a lone text too was trained so.
+        return False
+    own = run(alone)[0]
+    return bool(np.linalg.norm(run(together)[0] - own) > 1e-4 * np.linalg.norm(own))
+
+
+def without_padding(run: Run, batch: Batch) -> Array:
+    """Run the texts of each length together."""
+    mask = batch["attention_mask"].astype(bool)
+    lengths = mask.sum(axis=1)
+    parts = []
+    for length in np.unique(lengths):
+        rows = np.flatnonzero(lengths == length)
+        parts.append(run({name: values[rows][:, mask[rows[0]]] for name, values in batch.items()}))
+    return np.concatenate(parts)[np.argsort(np.argsort(lengths, kind="stable"))]
