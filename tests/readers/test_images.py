@@ -1,5 +1,6 @@
 import io
 import struct
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -95,6 +96,20 @@ def test_a_large_jpeg_is_decoded_smaller_only_on_request():
     assert open_image(data).size == (2000, 1000)
     assert open_image(data, at_least=224).size == (500, 250)
     assert open_image(data, at_least=251).size == (1000, 500)
+
+
+def test_a_heic_photo_is_not_read_from_its_thumbnail():
+    photo = PICTURE.resize((384, 256))
+    photo.info["thumbnails"] = [96]
+    data = saved(photo, "HEIF")
+    assert pillow_heif.open_heif(io.BytesIO(data)).info["thumbnails"]
+    assert_shows(open_image(data, at_least=32), photo)
+
+
+def test_heic_needs_no_encoder(monkeypatch):
+    data = saved(PICTURE, "HEIF")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert_shows(open_image(data))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

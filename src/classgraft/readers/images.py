@@ -45,7 +45,10 @@ def open_image(
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             image = _open(file, name)
             limits.check_pixels(*image.size, name)
-            return _reduced(image, name, at_least) if at_least else _as_shown(image, name)
+            # The draft of a HEIC file is its embedded thumbnail, which may show something else.
+            if at_least and image.format == "JPEG":
+                return _reduced(image, name, at_least)
+            return _as_shown(image, name)
     except ClassgraftError:
         raise
     except UnidentifiedImageError as error:
@@ -67,7 +70,7 @@ def _open(file: IO[bytes], name: str) -> Image.Image:
         # Image.open would warn of a phone's 108 megapixels, and refuse its 200.
         return JpegImagePlugin.JpegImageFile(file)
     if start[8:12] in _HEIF_BRANDS and b"avif" not in start:
-        from pillow_heif import HeifImageFile  # Used directly, it registers nothing with Pillow.
+        from pi_heif import HeifImageFile  # Used directly, it registers nothing with Pillow.
 
         return HeifImageFile(file)
     return Image.open(file, formats=_FORMATS)
