@@ -65,6 +65,32 @@ def test_attributes_for_only_some_classes_name_the_others(world, tmp_path):
         cg.from_head(world.weights, world.bias, world.known).add(table)
 
 
+@pytest.mark.parametrize(
+    ("header", "cells", "message"),
+    [
+        ("description,tickets", "words,{}", "both descriptions and numbers, in 'tickets'"),
+        ("description,tickets,open", "words,{},yes", "in 'tickets', 'open'"),
+        ("description,tickets", ",{}", "'tickets' would be the only attribute"),
+        ("tickets", "{}", "'tickets' would be the only attribute"),
+    ],
+)
+def test_a_column_of_numbers_never_displaces_words_unasked(world, tmp_path, header, cells, message):
+    rows = [f"{name},{cells.format(n)}" for n, name in enumerate(world.known + world.new)]
+    (table := tmp_path / "t.csv").write_text("\n".join([f"name,{header}", *rows]))
+    with pytest.raises(cg.InputError, match=message):
+        cg.from_head(world.weights, world.bias, world.known).add(table)
+    with pytest.raises(cg.InputError, match=message):
+        cg.from_head(world.weights, world.bias, world.known, knowledge=table)
+
+
+def test_attributes_that_a_model_has_may_stand_beside_descriptions(world, tmp_path):
+    known = world.table(tmp_path / "known.csv", world.known)
+    table = world.table(tmp_path / "all.csv", world.known + world.new)
+    table.write_text(table.read_text().replace("\n", ",description\n"))
+    model = cg.from_head(world.weights, world.bias, world.known, knowledge=known)
+    assert_same_model(model.add(table), world.extended())
+
+
 def test_a_vector_of_another_length_is_named(world):
     with pytest.raises(cg.InputError, match=r"'okapi' has length 5.*length 8"):
         world.head().add({"okapi": np.ones(5)})

@@ -104,6 +104,8 @@ def _entered(catalog: Catalog, placed: Sequence[tuple[int, ClassFacts]]) -> Cata
 
     given = [(row, fact) for row, fact in placed if fact.vector is not None]
     columns = given[0][1].columns if given else None
+    if columns and not set(columns) <= set(catalog.columns or ()):
+        _check_meant_as_attributes(columns, [fact for _, fact in placed])
     # Vectors for every known class may bring other attributes than before.
     restart = sum(row < catalog.n_known for row, _ in given) == catalog.n_known
     if catalog.columns and not (restart and set(columns or ()) != set(catalog.columns)):
@@ -118,6 +120,21 @@ def _entered(catalog: Catalog, placed: Sequence[tuple[int, ClassFacts]]) -> Cata
     result = replace(catalog, entries=tuple(entries), columns=columns)
     _check_vectors(result)
     return result
+
+
+def _check_meant_as_attributes(columns: tuple[str, ...], facts: Sequence[ClassFacts]) -> None:
+    """Attributes take the place of all words, and a column of counts only looks like one."""
+    if any(fact.description for fact in facts):
+        raise InputError(
+            f"The table has both descriptions and numbers, in {listing(columns)}, and a class is "
+            "made from one or the other. To use the descriptions, delete those columns or head "
+            "them 'notes'. To use the numbers as attributes, do that to the descriptions."
+        )
+    if len(columns) == 1:
+        raise InputError(
+            f"{columns[0]!r} would be the only attribute, and take the place of the names. "
+            "To use the names, delete that column or head it 'notes'. Or add more attributes."
+        )
 
 
 def _in_order(fact: ClassFacts, columns: tuple[str, ...] | None) -> Array:
