@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from classgraft.classifier.model import Classifier
     from classgraft.classifier.teaching import Teacher
     from classgraft.features import Embedded
+    from classgraft.readers.decoding import file_encoding
     from classgraft.results.evaluation import Evaluation
     from classgraft.results.explanation import Explanation
     from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
@@ -40,6 +41,7 @@ __all__ = [
     "SaveError",
     "Teacher",
     "UnreadableInputsError",
+    "file_encoding",
     "fit",
     "from_head",
     "load",
@@ -55,6 +57,7 @@ _HOMES = {
     "Prediction": "results.predictions",
     "Teacher": "classifier.teaching",
     "UnreadableInputsError": "results.predictions",
+    "file_encoding": "readers.decoding",
     "fit": "classifier.making",
     "from_head": "classifier.making",
     "load": "classifier.making",

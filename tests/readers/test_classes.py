@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -8,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from classgraft.errors import ClassgraftWarning, InputError
+from classgraft.outputs import write_table
 from classgraft.readers.classes import is_table, read_knowledge, read_names
 from classgraft.readers.examples import read_examples
 from classgraft.readers.inputs import read_inputs
+from classgraft.readers.tables import read_table
 
 CLEAN = 'name,description\nCrème brûlée,"sweet, with ""burnt"" sugar"\nzebra,\nlabel,a tag\n'
 DESCRIBED = {"Crème brûlée": 'sweet, with "burnt" sugar', "zebra": None, "label": "a tag"}
@@ -59,7 +62,7 @@ FORMS = {
     "tabs.tsv": SEMICOLONS.replace(";", "\t"),
     "unquoted-tabs.txt": "".join(f"{name}\t{text or ''}\n" for name, text in ROWS),
     "byte-order-mark.csv": CLEAN.encode("utf-8-sig"),
-    "windows-1252.csv": CLEAN.encode("cp1252"),
+    "utf-16-without-a-mark.csv": CLEAN.encode("utf-16-le"),
     "excel-unicode.txt": SEMICOLONS.replace(";", "\t").encode("utf-16"),
     "crlf.CSV": CLEAN.replace("\n", "\r\n"),
     "cr.csv": CLEAN.replace("\n", "\r"),
@@ -87,7 +90,7 @@ FORMS = {
 }
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*was read as")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_of_a_table_reads_like_the_clean_one(file, name):
     assert descriptions(str(file(FORMS[name], name))) == DESCRIBED
@@ -110,18 +113,41 @@ def test_two_sheets_with_a_table_are_ambiguous(workbook):
         read_knowledge(workbook(ROWS, ROWS))
 
 
+def as_excel_saves(path, text):
+    """Excel puts text in a table of shared strings, which openpyxl does not write."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    space = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    parts["xl/sharedStrings.xml"] = f'<sst xmlns="{space}"><si><t>{text}</t></si></sst>'
+    for name, old, new in (
+        ("xl/worksheets/sheet1.xml", '"inlineStr"><is><t>?</t></is>', '"s"><v>0</v>'),
+        ("[Content_Types].xml", "</Types>", '<Override PartName="/xl/sharedStrings.xml"/></Types>'),
+    ):
+        parts[name] = parts[name].replace(old, new.replace("/>", f' ContentType="{kind}"/>'))
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return path
+
+
 @pytest.mark.parametrize(
-    ("text", "encoding"),
+    ("stored", "text"),
     [
-        ("кошка,домашнее животное", "cp1251"),
-        ("猫,小さな動物です", "cp932"),
-        ("piñata,£5", "cp1252"),
+        ("tile_x005F_x0012_y0034.png", "tile_x0012_y0034.png"),
+        ("tile_x005F_x0034_y0012.png", "tile_x0034_y0012.png"),
+        ("tile_x005F_x000D_y00FF.png", "tile_x000D_y00FF.png"),
+        ("two_x000D_\nlines_x000D_", "two\r\nlines"),
     ],
 )
-def test_excels_code_pages(file, text, encoding):
-    path = file(f"name,description\n{text}\n".encode(encoding))
-    with pytest.warns(ClassgraftWarning, match="was read as"):
-        assert descriptions(path) == dict([text.split(",")])
+def test_a_workbooks_text_is_unescaped_once_whoever_wrote_it(workbook, tmp_path, stored, text):
+    def read(path):
+        return read_table(path, ["path"]).rows
+
+    assert read(as_excel_saves(workbook([["path"], ["?"]]), stored)) == [[text]]
+    assert read(workbook([["path"], [stored]])) == [[text]]
+    write_table(tmp_path / "ours.xlsx", ["path"], [[text.replace("\r", "")]])
+    assert read(tmp_path / "ours.xlsx") == [[text.replace("\r", "")]]
 
 
 NAMES = ["tench, Tinca tinca", "AC/DC", '12" vinyl', "label", "猫"]
@@ -129,6 +155,9 @@ LISTS = {
     "plain.txt": "\n".join(NAMES),
     "spaced.txt": " \n\n".join(NAMES),
     "headed.txt": "\n".join(["Name", *NAMES]),
+    "class.txt": "\n".join(["class", *NAMES]),
+    "label.txt": "\n".join(["Our classes", "", "Label", *NAMES]),
+    "label-and-notes.txt": "label\tnotes\n" + "\n".join(NAMES).replace("\n", "\tnew\n", 1),
     "plain.csv": "\n".join(NAMES),
     "unquoted.csv": "\n".join(["name", *NAMES]),
     "titled.csv": "\n".join(["Classes", "", "name", *NAMES]),
@@ -154,6 +183,53 @@ def test_names_follow_their_row_numbers_and_may_repeat(file):
     assert read_names(file("1 star\n2 stars\n", "t.txt")) == ["1 star", "2 stars"]
     with pytest.raises(InputError, match="row order"):
         read_names({"cat", "dog"})
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("name\n2 door\n1 door cabrio", ["2 door", "1 door cabrio"]),
+        ("2 door\n4 door cabrio", ["2 door", "4 door cabrio"]),
+        ("1,5 l bottle\n2,25 l jug", ["1,5 l bottle", "2,25 l jug"]),
+        ("2:1 mix\n1:3 scale", ["2:1 mix", "1:3 scale"]),
+        ("2. door\n1. door cabrio", ["door cabrio", "door"]),
+        ("1\tcat\n2\tdog", ["cat", "dog"]),
+        ("".join(f"{n} {c}\n" for n, c in enumerate("abcdefghij", 1)), list("abcdefghij")),
+        ("class\n2\n1\n3", ["2", "1", "3"]),
+        ("label,intent\n1,refund\n0,top up", ["top up", "refund"]),
+        ('["2 door", "1 door cabrio"]', ["2 door", "1 door cabrio"]),
+        ('{"1": "1 door cabrio", "0": "2 door"}', ["2 door", "1 door cabrio"]),
+        ('{"1": 0, "3": 1, "2": 2}', ["1", "3", "2"]),
+    ],
+)
+def test_a_number_is_dropped_only_where_it_numbers_the_rows(file, text, names):
+    assert read_names(file(text, "t.txt")) == names
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2 door\n1 door cabrio", "1 bedroom\n2 bath", "0 door quad\n1 door van", "product\nrefund"],
+)
+def test_a_list_that_can_be_read_two_ways_is_refused(file, text):
+    with pytest.raises(InputError, match=r"line 1: .* may be .*'name'"):
+        read_names(file(text, "t.txt"))
+
+
+@settings(max_examples=200)
+@given(
+    st.permutations([1, 2, 3]),
+    st.lists(st.sampled_from(["door", "door van", "star", "l jug", "Up"]), min_size=3, max_size=3),
+    st.sampled_from(["", "name\n", "class\n", "Label\n"]),
+    st.sampled_from([".txt", ".csv"]),
+)
+def test_names_that_count_things_are_never_changed(tmp_path_factory, counts, things, top, suffix):
+    names = [f"{count} {thing}" for count, thing in zip(counts, things, strict=True)]
+    path = tmp_path_factory.getbasetemp() / f"counts{suffix}"
+    path.write_text(top + "\n".join(names))
+    try:
+        assert read_names(path) == names
+    except InputError as error:
+        assert not top and "may be part of the name" in str(error)
 
 
 ATTRIBUTES = {"zebra": [0.5, 1350.0, 0.0], "heron": [-0.125, 1.5, 1.0]}
@@ -202,6 +278,8 @@ def test_vectors_from_workbooks_json_and_python(file, workbook):
         ("t.csv", "zebra,striped\nokapi,shy", "none is headed 'name'"),
         ("t.txt", "zebra\tstriped\nokapi\tshy", "columns but no header"),
         ("t.csv", "address\nname\ndate", "line 2: 'name' may be a heading or an entry"),
+        ("t.csv", "cat\n\nlabel\n\ndog", "line 3: 'label' may be a heading or an entry"),
+        ("t.csv", "description\nstriped", "line 1: 'description' may be a heading"),
         ("t.csv", "name,description\n", "lists no class"),
         ("t.json", '{"x": [1, 2], "y": [1]}', r"\('y'\), column 'vector\[1\]' is empty"),
         ("t.json", '{"x": "a", "x": "b"}', "'x' twice"),

@@ -24,6 +24,10 @@ from classgraft.errors import ClassgraftError, ClassgraftWarning
 class Commands(click.Group):
     """Shows mistakes and notices as plain lines on standard error."""
 
+    def main(self, *args: Any, **settings: Any) -> Any:
+        printing.prepare_streams()
+        return super().main(*args, **settings)
+
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings(), progress.shown_by(printing.progress_bar):
             # Other libraries' warnings are addressed to programmers.

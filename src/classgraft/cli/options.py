@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
+from classgraft.readers.decoding import file_encoding
+
 if TYPE_CHECKING:
     from classgraft import Classifier
 
@@ -23,6 +25,11 @@ def _shared(*names: str, **settings: Any) -> Decorator:
     return click.option(*names, expose_value=False, callback=keep, **settings)
 
 
+def _read_as(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name is not None:
+        ctx.with_resource(file_encoding(name))
+
+
 def together(*decorators: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -38,6 +45,13 @@ def setting(name: str, default: Any = None) -> Any:
 
 as_json = _shared("--json", is_flag=True, help="Print JSON alone.")
 no_cache = _shared("--no-cache", is_flag=True, help="Neither read nor write the cache.")
+encoding = click.option(
+    "--encoding",
+    metavar="NAME",
+    expose_value=False,
+    callback=_read_as,
+    help="The encoding of tables and text files that are not Unicode, such as cp1252.",
+)
 #: For every command that may run a backbone or an encoder. Read them with `running_settings`.
 running = together(
     _shared(
@@ -45,6 +59,7 @@ running = together(
     ),
     _shared("--device", metavar="NAME", help="cpu, cuda or mps. The default is the best at hand."),
     _shared("--precision", metavar="NAME", help="auto, the default, or exact for plain float32."),
+    encoding,
     no_cache,
     as_json,
 )

@@ -1,5 +1,6 @@
 """Tables, notes and progress for people, and JSON for programs."""
 
+import io
 import json
 import re
 import sys
@@ -14,6 +15,14 @@ from classgraft.progress import Advance
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _WIDEST_COLUMN = 70
+
+
+def prepare_streams() -> None:
+    """Let any name be printed. Windows would write a file or a pipe in its small code page."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def wants_json() -> bool:

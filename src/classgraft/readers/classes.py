@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -11,12 +13,13 @@ import numpy as np
 
 from classgraft import limits
 from classgraft.errors import InputError, notify
-from classgraft.names import listing
+from classgraft.names import are_placeholders, listing
 from classgraft.readers.attributes import is_bookkeeping, read_attributes
 from classgraft.readers.files import STANDARD_INPUT, as_path, exists
 from classgraft.readers.inputs import as_list
 from classgraft.readers.tables import TABLE_SUFFIXES, Table, heading_key, read_table
 from classgraft.readers.tables.records import numbered_names
+from classgraft.readers.tables.table import Row, heading_or_entry
 
 NAME_HEADINGS = (
     *("name", "classname", "labelname", "displayname", "categoryname", "productname", "class"),
@@ -25,7 +28,12 @@ NAME_HEADINGS = (
 )
 DESCRIPTION_HEADINGS = ("description", "classdescription", "descriptions", "desc", "definition")
 _ROW_HEADINGS = ("index", "idx", "classindex", "classid", "labelid", "id", "row", "label", "class")
-_NUMBERED_LINE = re.compile(r"(\d{1,7})(?:[:,;.)]\s+|[:,;]|\s+)(\S.*)")
+# `1: cat`, `1,cat` or `1 cat`, but not `1,5 l` or `1:2 scale`.
+_NUMBERED_LINE = re.compile(
+    r"(?P<number>\d{1,7})(?:(?P<mark>[:,;.)]\s+|[:,;](?!\d)|\t\s*|\s[-–]\s)|\s+)(?P<name>\S.*)"
+)
+# So many names do not start with each of the numbers up to their count by chance.
+_TOO_MANY_FOR_CHANCE = 10
 _UNNAMED_NUMBER = re.compile(r".*\[\d+\]")
 
 
@@ -61,7 +69,9 @@ def read_names(source: Any) -> list[str]:
         table = read_class_table(source)
         names = table_names(table)
         column = table.column(_ROW_HEADINGS)
-        numbered = {} if column is None else dict(zip(table.cells(column), names, strict=True))
+        if column is None or column == name_column(table):
+            return names
+        numbered = dict(zip(table.cells(column), names, strict=True))
         # A table that someone sorted by name still says which row each name belongs to.
         return (len(numbered) == len(names) and numbered_names(numbered)) or names
     if isinstance(source, Mapping):
@@ -95,8 +105,13 @@ def read_class_table(path: str | os.PathLike[str]) -> Table:
 def table_names(table: Table) -> list[str]:
     """Return the class of each row."""
     names = table.filled(name_column(table), "name")
-    if table.header == ("",):
-        names = _without_numbers(names)
+    # JSON keeps order and headings apart from names. Only lines and rows mix them.
+    if table.header == ("",) and table.unit != "entry":
+        if heading_key(names[0]) in DESCRIPTION_HEADINGS:
+            raise heading_or_entry(
+                table.source, table.unit, Row(table.lines[0], names[:1]), ["name"]
+            )
+        names = _without_numbers(table, names)
         if all("\t" in name and not re.match(r"n\d{8}\t", name) for name in names):
             raise InputError(f"{table.source} has columns but no header. Head one 'name'.")
     # A line break or a no-break space in a name is an accident of the spreadsheet.
@@ -104,10 +119,14 @@ def table_names(table: Table) -> list[str]:
 
 
 def name_column(table: Table) -> int:
-    column = 0 if table.header == ("",) else table.column(NAME_HEADINGS)
-    if column is None:
+    if table.header == ("",):
+        return 0
+    columns = (column for key in NAME_HEADINGS if (column := table.column([key])) is not None)
+    first = next(columns, None)
+    if first is None:
         raise InputError(f"{table.source} has {listing(table.header)}, but no 'name'. Rename one.")
-    return column
+    # Beside `intent`, a `label` column often only numbers the classes.
+    return next((c for c in chain([first], columns) if not are_placeholders(table.cells(c))), first)
 
 
 def _from_table(table: Table) -> list[ClassFacts]:
@@ -153,16 +172,25 @@ def _mention_unused(table: Table, used: set[str], described: int | None) -> None
         )
 
 
-def _without_numbers(lines: list[str]) -> list[str]:
+def _without_numbers(table: Table, lines: list[str]) -> list[str]:
     """Drop the numbers of a list such as `0 cat`, `1 dog`, but not of `1 star`, `2 stars`."""
     matches = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
-    names = len(matches) == len(lines) > 1 and numbered_names(
-        {int(match[1]): match[2] for match in matches}
-    )
-    if not names or len(names) != len(lines):
-        return lines
+    names = numbered_names({int(match["number"]): match["name"] for match in matches}) or []
     is_count = 2 * len({name.rstrip("s") for name in names}) <= len(names)
-    return lines if is_count else names
+    if len(names) != len(lines) or len(lines) == 1 or is_count:
+        return lines
+    # After a mere space, a number may count something, as in `2 door` and `1 door cabrio`.
+    units = Counter(name.split()[0].casefold().rstrip("s") for name in names)
+    is_index = [int(match["number"]) for match in matches] == list(range(len(lines)))
+    if all(match["mark"] for match in matches) or (
+        (is_index or len(lines) >= _TOO_MANY_FOR_CHANCE) and 2 * max(units.values()) <= len(names)
+    ):
+        return names
+    raise InputError(
+        f"{table.place(0)}: the number in {lines[0]!r} may be part of the name, or its row. To "
+        f"keep the numbers, put 'name' above the list. To number the rows, write "
+        f"'{matches[0]['number']}: {matches[0]['name']}'."
+    )
 
 
 def _as_mapping(knowledge: Any) -> Any:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from classgraft import limits
 from classgraft.errors import InputError
-from classgraft.readers.files import decode, read_bytes, source_name
+from classgraft.readers.decoding import decode
+from classgraft.readers.files import read_bytes, source_name
 from classgraft.readers.tables.delimited import from_text
 from classgraft.readers.tables.records import from_json
 from classgraft.readers.tables.table import Table, heading_key
@@ -30,8 +31,7 @@ def read_table(path: Path, keys: Sequence[str], most_rows: int = limits.TABLE_RO
     source, data, suffix = source_name(path), read_bytes(path), path.suffix.lower()
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return from_workbook(data, source, keys)
-    text = decode(data, source)
-    if "\0\0\0" in text[:4096] or suffix == ".parquet":
+    if suffix == ".parquet" or "\0\0\0" in (text := decode(data, source))[:4096]:
         raise InputError(f"{source} is not a table. Give CSV, xlsx, JSON or a plain list.")
     if fenced := _CODE_FENCE.match(text):
         text = fenced[1]

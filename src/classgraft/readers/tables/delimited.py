@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -16,6 +17,7 @@ from classgraft.readers.tables.table import (
     find_header,
     from_rows,
     heading_key,
+    heading_or_entry,
     no_header,
 )
 
@@ -37,11 +39,18 @@ def from_text(text: str, source: str, keys: Sequence[str], *, is_csv: bool) -> T
     if is_csv and not widths[delimiter]:
         _refuse_columns(tops, source, keys)
     lines = filled_rows(enumerate(([line] for line in text.split("\n")), 1))
-    at = find_header(lines, keys[:1])
+    at = find_header(lines, _sure(keys))
     is_headed = at == 0 or (at == 1 and lines[1].line > lines[0].line + 1)
     if is_csv or is_headed:
         return from_rows(_split(text, _NO_DELIMITER, source), source, keys, "line", ",")
+    if keys[0] == "name" and len(lines) > 1 and find_header(lines[:1], keys) == 0:
+        raise heading_or_entry(source, "line", lines[0], keys)
     return from_rows(lines, source, (), "line")
+
+
+def _sure(keys: Sequence[str]) -> list[str]:
+    """The keys that head even a plain list. One such as `product` may well be an entry."""
+    return [key for key in keys if key == keys[0] or re.search("name|class|label", key)]
 
 
 def _top_rows(text: str, delimiter: str) -> list[Row]:
@@ -57,7 +66,7 @@ def _header_width(top: list[Row], keys: Sequence[str], is_csv: bool) -> int:
     if is_csv:
         return len(header)
     # In a list of sentences, `Hello, question` is no header.
-    is_plain = any(heading_key(cell) == keys[0] for cell in header) and len(top) > at + 1
+    is_plain = any(heading_key(cell) in _sure(keys) for cell in header) and len(top) > at + 1
     is_even = len(top) > 2 and all(len(row.cells) == len(header) for row in top)
     return len(header) if is_even or (is_plain and len(top[at + 1].cells) > 1) else 0
 

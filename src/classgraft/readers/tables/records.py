@@ -17,6 +17,10 @@ _SYNSET = re.compile(r"n\d{8}")
 _SPACE = re.compile(r"\s*")
 
 
+class _Integer(str):
+    """A JSON integer, as typed."""
+
+
 def from_json(text: str, source: str, keys: Sequence[str], most_rows: int) -> Table:
     limits.check_table_cells(text.count(","), source)
     try:
@@ -38,7 +42,10 @@ def from_json(text: str, source: str, keys: Sequence[str], most_rows: int) -> Ta
 
 def numbered_names(mapping: dict[Any, Any]) -> list[str] | None:
     """Return the names in row order, if the mapping numbers them one way or the other."""
-    for pairs in (mapping.items(), ((value, key) for key, value in mapping.items())):
+    ways = [list(mapping.items()), [(value, key) for key, value in mapping.items()]]
+    # Names may be numbers too, as in {"1": 0, "10": 1}. The rows are then those with no quotes.
+    are_rows = all(isinstance(value, _Integer) for value in mapping.values())
+    for pairs in reversed(ways) if are_rows else ways:
         by_number = {str(number): name for number, name in pairs if isinstance(number, int | str)}
         for start in (0, 1):
             names: list[Any] = [by_number.get(str(start + row)) for row in range(len(mapping))]
@@ -60,7 +67,9 @@ def _values(text: str, source: str) -> list[Any]:
         return result
 
     # Numbers stay as typed: a class may be called 1.10.
-    decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_float=str, parse_int=str)
+    decoder = json.JSONDecoder(
+        object_pairs_hook=without_repeats, parse_float=str, parse_int=_Integer
+    )
     values, at = [], 0
     while (space := _SPACE.match(text, at)) and space.end() < len(text):
         try:

@@ -109,12 +109,11 @@ def from_rows(
 
     header = rows[at].cells
     entries_above = [row for row in rows[:at] if not _is_note(row.cells)]
-    is_title = len(entries_above) <= 2 and rows[at].line > rows[at - 1].line + 1
+    # A title stands further off than the entries do: a list may be double-spaced.
+    spacing = rows[at + 1].line - rows[at].line if at + 1 < len(rows) else 1
+    is_title = len(entries_above) <= 2 and rows[at].line - rows[at - 1].line > spacing
     if _width(header) == 1 and entries_above and not is_title:
-        raise InputError(
-            f"{source}, {unit} {rows[at].line}: {max(header)!r} may be a heading or an entry. "
-            f"Delete what is above it, or put {keys[0]!r} in the first {unit}."
-        )
+        raise heading_or_entry(source, unit, rows[at], keys)
     headed = [column for column, heading in enumerate(header) if heading]
     first, end = headed[0], headed[-1] + 1
     body = [
@@ -136,6 +135,13 @@ def from_rows(
     entries = [(row.cells + [""] * (end - len(row.cells)))[first:end] for row in body]
     lines = [row.line for row in body]
     return Table(source, tuple(header[first:end]), entries, lines, unit, delimiter, at == 0)
+
+
+def heading_or_entry(source: str, unit: str, row: Row, keys: Sequence[str]) -> InputError:
+    return InputError(
+        f"{source}, {unit} {row.line}: {max(row.cells)!r} may be a heading or an entry. "
+        f"Start the file with a {unit} that says {keys[0]!r}, and keep only entries under it."
+    )
 
 
 def no_header(source: str, row: list[str], keys: Sequence[str]) -> InputError:

@@ -22,6 +22,11 @@ from classgraft.readers.tables.table import (
     from_rows,
 )
 
+# The two escapes that Excel puts in ordinary text: an underscore that would start an escape, and
+# a carriage return. Other look-alikes, as in `tile_x0012_y0034.png`, are text: openpyxl has
+# undone the first kind in shared strings already, and writes such names with no escape.
+_ESCAPE = re.compile(r"_x(005F(?=_x[0-9A-Fa-f]{4}_)|000D(?=_(?:\s|$)))_")
+
 
 def from_workbook(data: bytes, source: str, keys: Sequence[str]) -> Table:
     """Read the one visible sheet that has a header, or else the first sheet."""
@@ -71,12 +76,10 @@ def _choose(sheets: list[Any], source: str, keys: Sequence[str]) -> Any:
 
 
 def _rows(sheet: Any, source: str) -> Iterator[tuple[int, list[str]]]:
-    from openpyxl.utils.escape import unescape
-
     def text(value: Any) -> str:
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        return unescape(value) if isinstance(value, str) else "" if value is None else str(value)
+        return "" if value is None else _ESCAPE.sub(lambda m: chr(int(m[1], 16)), str(value))
 
     sheet.reset_dimensions()  # The size that a sheet declares is often wrong.
     count = 0
