@@ -15,16 +15,20 @@ import openpyxl
 import pytest
 from click.testing import CliRunner
 
+import classgraft as cg
 from classgraft.cli import main
 from classgraft.readers.classes import read_knowledge
+from classgraft.readers.examples import read_examples
+from classgraft.readers.tables import read_table
 
 KEY = "sk-made-up-for-this-test"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TABLE = "name,description,owner,legs\nRed_Panda,,zoo,4\nzebra,my own words,,4.0\nheron,,=A1,2\n"
 
 
-def completion(text):
-    return 200, {"choices": [{"message": {"role": "assistant", "content": text}}]}
+def completion(text, finish="stop", **more):
+    message = {"role": "assistant", "content": text, **more}
+    return 200, {"choices": [{"message": message, "finish_reason": finish}]}
 
 
 class Scripted(BaseHTTPRequestHandler):
@@ -134,6 +138,79 @@ def test_a_failure_is_named_and_the_rows_so_far_are_kept(server, reply, message)
     assert descriptions() == ["first", "my own words", None]
 
 
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (completion("A bird.\nIt has long, th", "length"), "was cut off at its length limit"),
+        (completion("<think>Hm", "length"), "was cut off at its length limit"),
+        (completion("A bird that", "content_filter"), "was filtered"),
+        ((400, {"error": {"code": "content_filter", "message": "No."}}), "was filtered"),
+        ((403, {"error": {"message": "Your input was flagged."}}), "was filtered"),
+        (completion(None, refusal=f"Not for {KEY}."), "refused ('Not for [key].')"),
+        (completion([{"type": "refusal", "refusal": "No."}]), "refused ('No.')"),
+    ],
+)
+def test_classes_with_no_whole_answer_are_named_and_do_not_stop_the_rest(server, reply, cause):
+    Path("t.csv").write_text("name\nheron\ncrane\nstork\nzebra\n")
+    server.replies = [reply] * 3 + [completion("striped")]
+    result = describe(server.url)
+    assert result.exit_code == 1 and f"{cause} for 'heron', 'crane', 'stork'" in result.stderr
+    assert descriptions() == [None, None, None, "striped"]
+
+
+def test_content_given_as_parts(server):
+    parts = [{"type": "text", "text": text} for text in ("A bi", "rd.\nTall.")]
+    server.replies = [completion([{"type": "thinking", "thinking": "Hm"}, *parts])]
+    assert describe(server.url).exit_code == 0
+    assert descriptions() == ["A bird. Tall.", "my own words", "A bird. Tall."]
+
+
+def examples(path="out.csv"):
+    items, labels = read_examples(Path(path), None, "text")
+    return [(item.value, label) for item, label in zip(items, labels, strict=True)]
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.xlsx", "out.json", "out.jsonl"])
+def test_example_texts_are_whole_distinct_and_marked(server, output):
+    Path("t.csv").write_text("name,description,owner\ncard_lost,it is {count},Jo\ntop up,,Al\n")
+    server.replies = [
+        completion('Sure, here:\n\n1. "I lost it"\n2) i lost it!\n3. Where is my c', "length"),
+        completion("- **=gone, for good**\n- One too many\nHope this helps!"),
+        completion("Messages:\nI lost it\nAdd 5.50\n2 more, please"),
+    ]
+    prompt = ["--prompt", "{count} on {name}: {description}"]
+    result = describe(server.url, "--examples", "2", "--json", *prompt, output=output)
+    written = {
+        "card_lost": ["I lost it", "=gone, for good"],
+        "top up": ["Add 5.50", "2 more, please"],
+    }
+    assert json.loads(result.stdout)["written"] == written
+    assert examples(output) == [(text, name) for name in written for text in written[name]]
+    assert read_table(Path(output), ["text"]).cells(2) == ["model-written (tiny)"] * 4
+    assert server.asked == [f"{n} on card lost: it is {{count}}" for n in (2, 1)] + [
+        "2 on top up: "
+    ]
+
+
+def test_examples_resume_and_keep_the_users_edits(server):
+    server.replies = [completion("1. a\n2. b"), completion("1. a"), completion("1. c\n2. d")]
+    result = describe(server.url, "--examples", "2")
+    assert result.exit_code == 1 and "too few different texts for 'zebra'" in result.stderr
+    with Path("out.csv").open("a") as file:
+        file.write("mine,zebra\n")
+    server.replies = [completion("e")]
+    assert describe(server.url, "--examples", "2").exit_code == 0
+    assert [text for text, _ in examples()] == ["a", "b", "c", "d", "mine", "e"]
+    assert not any("mine" in prompt or "zoo" in prompt for prompt in server.asked)
+
+
+@pytest.mark.parametrize("output", ["t.csv", "out.csv"])
+def test_examples_are_not_written_over_another_table(server, output):
+    Path("out.csv").write_text("text,class,notes\nhello,zebra,mine\n")
+    assert "Give -o another name" in describe(server.url, "--examples", "1", output=output).stderr
+    assert not server.asked
+
+
 def test_an_endpoint_that_is_down():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -205,7 +282,7 @@ def test_bad_settings_are_refused_before_any_request(server):
     assert not server.asked
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def language_model(tmp_path_factory):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -231,3 +308,17 @@ def test_a_real_language_model(language_model):
     written, own = descriptions()
     assert len(written.split()) >= 3 and own == "my own words"
     assert f"model-written ({MODEL})" in Path("out.csv").read_text()
+
+
+def test_a_real_language_model_writes_examples_that_refine_takes(language_model):
+    Path("t.csv").write_text("name\nexchange rate\n")
+    result = describe(language_model, "--timeout", "600", "--examples", "2", model=MODEL)
+    assert result.exit_code == 0, result.output
+    texts = ["My card has not come", "Where is my card?", "How do I top up?", "Can I add money?"]
+    labels = ["card arrival"] * 2 + ["top up"] * 2
+    model = cg.fit(texts, labels, backbone="sentence-transformers/all-MiniLM-L6-v2")
+    model = model.add("exchange rate")
+    assert model.refine(Path("out.csv")).explain("exchange rate").examples == 2
+    model.save("m")
+    assert CliRunner().invoke(main, ["refine", "m", "out.csv", "-o", "m"]).exit_code == 0
+    assert cg.load("m").predict(["What is the euro's exchange rate?"])[0].name == "exchange rate"

@@ -1,8 +1,9 @@
-"""Filling a class table's empty descriptions from a language model."""
+"""Asking a language model for what a class table lacks: descriptions, or example texts."""
 
+import re
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,15 +20,21 @@ from classgraft.readers.classes import (
     read_class_table,
     table_names,
 )
-from classgraft.readers.tables import Table, heading_key
+from classgraft.readers.tables import Table, heading_key, read_table
 
 PROMPT = (
     "Describe what a {name} looks like, in one or two sentences. "
     "Give the visible features that tell it from similar things. Answer with the description alone."
 )
+EXAMPLES_PROMPT = (
+    "Topic: {name}. {description}\n\nWrite {count} different short messages that someone might "
+    "send about this topic, in everyday words. Give a numbered list, with one message on each line."
+)
 MODEL_WRITTEN = "model-written"
 _SOURCE_HEADING = "description_source"
-_EMPTY_ANSWERS = 3
+_EXAMPLES_HEADER = ("text", "class", "text_source")
+_LIST_ITEM = re.compile(r"\**(?:\d+[.)]|[-*•])\**\s(.+)")
+_WRAPPED = re.compile(r'^[*"“]+([^"“”]+?)[*"”]+$')
 # Saving may take this share of the time, so a long table is not written out after every row.
 _SAVING_SHARE = 0.1
 
@@ -61,9 +68,9 @@ class _Sheet:
 
 @dataclass(frozen=True)
 class Described:
-    """`written` maps each class that this run described to its text. `kept` counts the others."""
+    """`written` maps each class to the texts that this run got. `kept` counts the earlier ones."""
 
-    written: dict[str, str]
+    written: dict[str, list[str]]
     kept: int
 
 
@@ -71,69 +78,148 @@ def fill_descriptions(
     path: Path, output: Path, endpoint: Endpoint, prompt: str = PROMPT
 ) -> Described:
     """Write the table to `output` with its empty descriptions filled. A second run resumes."""
-    if "{name}" not in prompt:
-        raise InputError("The prompt must hold {name}, where each class's name goes.")
     suffix = check_table_suffix(output)
-    table = read_class_table(path)
-    sheet = _Sheet.of(table)
-    if are_placeholders(sheet.names) and not sheet.names[0].isdecimal():
-        raise InputError(f"{sheet.names[0]!r} says nothing about a class. Name the classes first.")
-    if output.is_file():
+    table, sheet = _read(path, prompt)
+    if _has_content(output):
         _resume(sheet, table, output)
 
-    def save() -> None:
+    def save() -> str:
         # Only CSV leaves it to the reader to tell numbers from text.
         is_typed = suffix not in (".csv", ".tsv")
         rows = [[_typed(cell) for cell in row] for row in sheet.rows] if is_typed else sheet.rows
         write_table(output, sheet.header, rows, delimiter=table.delimiter or ",")
+        return f"{sum(bool(row[sheet.text]) for row in sheet.rows)} of {len(rows)} descriptions"
 
-    return _fill(sheet, endpoint, prompt, save, output)
+    def fill(at: int) -> str:
+        lines, problem = endpoint.ask(_question(prompt, sheet, at, 1))
+        if not problem:
+            row = sheet.rows[at]
+            row[sheet.text], row[sheet.source] = " ".join(lines), _credit(endpoint)
+            written[sheet.names[at]].append(row[sheet.text])
+        return problem
 
-
-def _fill(
-    sheet: _Sheet, endpoint: Endpoint, prompt: str, save: Callable[[], None], output: Path
-) -> Described:
+    written: dict[str, list[str]] = defaultdict(list)
     empty = [at for at, row in enumerate(sheet.rows) if not row[sheet.text]]
-    written: dict[str, str] = {}
-    unanswered: list[str] = []
+    _ask_each(sheet, empty, fill, save, written, output)
+    return Described(dict(written), len(sheet.rows) - len(empty))
+
+
+def write_examples(
+    path: Path, output: Path, endpoint: Endpoint, count: int, prompt: str = EXAMPLES_PROMPT
+) -> Described:
+    """Write a table of examples with `count` texts for each class. A second run resumes."""
+    check_table_suffix(output)
+    _, sheet = _read(path, prompt)
+    rows = _earlier_examples(output) if _has_content(output) else []
+    kept, have = len(rows), Counter(name for _, name, _ in rows)
+    seen = {heading_key(text) for text, _, _ in rows}
+
+    def fill(at: int) -> str:
+        name = sheet.names[at]
+        while (missing := count - have[name]) > 0:
+            lines, problem = endpoint.ask(_question(prompt, sheet, at, missing))
+            texts: list[str] = []
+            for text in _items(lines):
+                # A text that two classes share would teach the model nothing of either.
+                if len(texts) < missing and heading_key(text) not in seen:
+                    seen.add(heading_key(text))
+                    texts.append(text)
+            if not texts:
+                return problem or "gave too few different texts"
+            rows.extend([text, name, _credit(endpoint)] for text in texts)
+            written[name] += texts
+            have[name] += len(texts)
+        return ""
+
+    def save() -> str:
+        write_table(output, _EXAMPLES_HEADER, rows)
+        return f"{len(rows)} examples"
+
+    written: dict[str, list[str]] = defaultdict(list)
+    _ask_each(sheet, range(len(sheet.names)), fill, save, written, output)
+    return Described(dict(written), kept)
+
+
+def _read(path: Path, prompt: str) -> tuple[Table, _Sheet]:
+    if "{name}" not in prompt:
+        raise InputError("The prompt must hold {name}, where each class's name goes.")
+    table = read_class_table(path)
+    sheet = _Sheet.of(table)
+    if are_placeholders(sheet.names) and not sheet.names[0].isdecimal():
+        raise InputError(f"{sheet.names[0]!r} says nothing about a class. Name the classes first.")
+    return table, sheet
+
+
+def _question(prompt: str, sheet: _Sheet, at: int, count: int) -> str:
+    values = {"name": words(sheet.names[at]), "description": sheet.rows[at][sheet.text]}
+    values["count"] = str(count)
+    return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), prompt)
+
+
+def _credit(endpoint: Endpoint) -> str:
+    return f"{MODEL_WRITTEN} ({endpoint.model})"
+
+
+def _items(lines: list[str]) -> list[str]:
+    """Return a list's entries, without their numbers and quotes, or the talk around the list."""
+    items = [match[1] for line in lines if (match := _LIST_ITEM.fullmatch(line))] or lines
+    texts = (_WRAPPED.sub(r"\1", item) for item in items)
+    return [text for text in texts if heading_key(text) and not text.endswith(":")]
+
+
+def _ask_each(
+    sheet: _Sheet,
+    wanted: Sequence[int],
+    fill: Callable[[int], str],
+    save: Callable[[], str],
+    written: dict[str, list[str]],
+    output: Path,
+) -> None:
+    """Run `fill` on each wanted row, saving on the way.
+
+    `fill` adds to `written` and returns its problem, if any. `save` says what the output holds.
+    """
+    failed: dict[str, list[str]] = defaultdict(list)
     next_save = 0.0
     try:
-        with progress.task("Describing", len(empty)) as advance:
-            for at in empty:
-                name, row = sheet.names[at], sheet.rows[at]
-                if answer := endpoint.ask(prompt.replace("{name}", words(name))):
-                    row[sheet.text], row[sheet.source] = (
-                        answer,
-                        f"{MODEL_WRITTEN} ({endpoint.model})",
-                    )
-                    written[name] = answer
-                else:
-                    unanswered.append(name)
-                if len(unanswered) >= _EMPTY_ANSWERS and not written:
-                    break
-                if answer and (start := time.monotonic()) >= next_save:
+        with progress.task("Asking", len(wanted)) as advance:
+            for at in wanted:
+                if problem := fill(at):
+                    failed[problem].append(sheet.names[at])
+                if written and (start := time.monotonic()) >= next_save:
                     save()
                     next_save = start + (time.monotonic() - start) / _SAVING_SHARE
                 advance(1)
-        if unanswered:
-            raise EndpointError(
-                f"{endpoint.model} returned nothing for {listing(unanswered)}. "
-                "Try another model or --prompt."
+        if failed:
+            causes = "; ".join(
+                f"{why} for {listing(names)}" for why, names in list(failed.items())[:5]
             )
+            raise EndpointError(f"The model {causes}. Try another model or --prompt.")
     except EndpointError as error:
-        done = sum(bool(row[sheet.text]) for row in sheet.rows)
-        kept = f" {output} has {done} of {len(sheet.rows)} descriptions: run again to resume."
-        raise EndpointError(f"{error}{kept if written else ''}") from None
+        kept = f" {output} has {save()}: run again to resume." if written else ""
+        raise EndpointError(f"{error}{kept}") from None
     finally:
-        if written or not empty:
+        if written or not wanted:
             save()
-    return Described(written, len(sheet.rows) - len(empty))
+
+
+def _has_content(output: Path) -> bool:
+    return output.is_file() and output.stat().st_size > 0
+
+
+def _earlier_examples(output: Path) -> list[list[str]]:
+    with suppress(InputError):
+        table = read_table(output, _EXAMPLES_HEADER)
+        if table.is_bare and table.header == _EXAMPLES_HEADER:
+            return table.rows
+    raise SaveError(
+        f"{output} exists, and is not a plain table of {listing(_EXAMPLES_HEADER)}. "
+        "Give -o another name."
+    )
 
 
 def _resume(sheet: _Sheet, table: Table, output: Path) -> None:
     """Take over the descriptions in `output`, and refuse if anything else there would be lost."""
-    if not output.stat().st_size:
-        return
     try:
         existing = read_class_table(output)
         earlier = _Sheet.of(existing)

@@ -1,12 +1,24 @@
 """Asking a language model. This is the only code that sends text off the machine."""
 
 import os
+import re
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from classgraft.errors import EndpointError, InputError, require
 
 _ATTEMPTS = 3
 _URL_ADVICE = "Most endpoints end in /v1."
+# A filter that stops a prompt answers with an HTTP error, which each provider words differently.
+_FILTERED = re.compile(r"content.?(?:filter|polic)|invalid_prompt|moderation|flagged", re.I)
+_STOPS = {"length": "was cut off at its length limit", "content_filter": "was filtered"}
+
+
+class Answer(NamedTuple):
+    """The lines that came whole. `problem` says why there are none, or why more are missing."""
+
+    lines: list[str]
+    problem: str = ""
 
 
 class Endpoint:
@@ -32,23 +44,37 @@ class Endpoint:
             max_retries=_ATTEMPTS - 1,
         )
 
-    def ask(self, prompt: str) -> str:
-        """Return the answer on one line, or "" if there is none."""
+    def ask(self, prompt: str) -> Answer:
+        """Raise EndpointError only for a failure that any other prompt would meet too."""
         try:
             reply = self._client.chat.completions.create(
                 model=self.model, messages=[{"role": "user", "content": prompt}]
             )
-            text = reply.choices[0].message.content if reply.choices else ""
-            # Reasoning models that run locally put their thoughts first.
-            answer = (text or "").rpartition("</think>")[2].partition("<think>")[0]
+            return self._answer(reply.choices[0].to_dict(warnings=False) if reply.choices else {})
         except self._openai.OpenAIError as error:
+            is_refused = getattr(error, "status_code", None) in (400, 403)
+            if is_refused and _FILTERED.search(str(error.body)):
+                return Answer([], _STOPS["content_filter"])
             # The cause stays out of any traceback: a server's reply may quote the key.
             raise EndpointError(f"{self._url} {self._explain(error)}") from None
         except (AttributeError, LookupError, TypeError, ValueError):
             raise EndpointError(
                 f"{self._url} did not answer with a chat completion. {_URL_ADVICE}"
             ) from None
-        return " ".join(self._without_key(answer).split())
+
+    def _answer(self, choice: dict[str, Any]) -> Answer:
+        message = choice.get("message") or {}
+        content = message.get("content") or ""
+        parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+        if refusal := " ".join(filter(None, (part.get("refusal") for part in [message, *parts]))):
+            return Answer([], f"refused ({self._shown(refusal)[:200]!r})")
+        text = "".join(part["text"] for part in parts if part.get("type") == "text")
+        # Reasoning models that run locally put their thoughts first.
+        text = text.rpartition("</think>")[2].partition("<think>")[0]
+        if problem := _STOPS.get(choice.get("finish_reason", ""), ""):
+            text = text.rpartition("\n")[0]
+        lines = list(filter(None, map(self._shown, text.splitlines())))
+        return Answer(lines, problem or ("" if lines else "returned nothing"))
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, self._openai.APITimeoutError):
@@ -62,16 +88,17 @@ class Endpoint:
             return f"refused the key (HTTP {status}). Put a valid one in {self._variable}."
         body = getattr(error, "body", "")
         said = body.get("message", body.get("detail", body)) if isinstance(body, dict) else body
-        said = f"HTTP {status}: {' '.join(self._without_key(str(said)).split())[:200]}"
+        said = f"HTTP {status}: {self._shown(str(said))[:200]}"
         if status == 429:
             return f"is rate-limited or out of quota ({said}). Wait a while."
         if status == 404:
             return f"has no such path, or no model {self.model!r} ({said}). {_URL_ADVICE}"
         return f"failed ({said}). Check the model's name and the server's log."
 
-    def _without_key(self, text: str) -> str:
+    def _shown(self, text: str) -> str:
+        """Return a server's text on one line, and without the key."""
         # A stand-in such as `x` or `ollama` is no secret, and may be an ordinary word.
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        return " ".join((text.replace(self._key, "[key]") if len(self._key) >= 8 else text).split())
 
 
 def _base_url(url: str) -> str:

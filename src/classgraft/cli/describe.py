@@ -1,4 +1,4 @@
-"""The command that asks a language model for descriptions."""
+"""The command that asks a language model for descriptions or example texts."""
 
 from pathlib import Path
 
@@ -13,6 +13,12 @@ from classgraft.cli import options, printing
     "--endpoint", required=True, metavar="URL", help="An OpenAI-compatible API, ending in /v1."
 )
 @click.option("--model", required=True, metavar="NAME", help="The language model to ask.")
+@click.option(
+    "--examples",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Write N example texts for each class, for refine, in place of descriptions.",
+)
 @click.option("--prompt", metavar="TEXT", help="Your own question, with {name} in it.")
 @click.option(
     "--timeout",
@@ -33,33 +39,41 @@ from classgraft.cli import options, printing
     metavar="TABLE",
     help="The table to write or resume.",
 )
+@options.encoding
 @options.as_json
 def describe(
     table: Path,
     endpoint: str,
     model: str,
+    examples: int | None,
     prompt: str | None,
     timeout: float,
     key_variable: str | None,
     output: Path,
 ) -> None:
-    """Fill a class table's empty descriptions from a language model.
+    """Have a language model fill a class table's empty descriptions, or write example texts.
 
-    Only the names of those classes are sent. Your own descriptions stay, and the new ones are
-    marked as model-written. Run it again to resume.
+    Class names are sent, and with --examples their descriptions too. Your own text stays, and
+    new text is marked as model-written. Run it again to resume.
 
     \b
-    Example:
+    Examples:
       classgraft describe classes.csv --endpoint http://localhost:8000/v1 --model NAME -o out.csv
+      classgraft describe intents.csv --examples 8 --endpoint URL --model NAME -o examples.csv
     """
-    from classgraft.describe import PROMPT, fill_descriptions
+    from classgraft.describe import EXAMPLES_PROMPT, PROMPT, fill_descriptions, write_examples
     from classgraft.endpoint import Endpoint
 
     asked = Endpoint(endpoint, model, timeout=timeout, key_variable=key_variable)
-    result = fill_descriptions(table, output, asked, prompt or PROMPT)
+    if examples:
+        result = write_examples(table, output, asked, examples, prompt or EXAMPLES_PROMPT)
+    else:
+        result = fill_descriptions(table, output, asked, prompt or PROMPT)
+    rows = [(name, text) for name, texts in result.written.items() for text in texts]
     if printing.wants_json():
-        printing.print_json({"output": str(output), "written": result.written, "kept": result.kept})
+        written = result.written if examples else dict(rows)
+        printing.print_json({"output": str(output), "written": written, "kept": result.kept})
         return
-    if result.written:
-        printing.table(["class", "model-written description"], result.written.items())
-    printing.say(f"Saved {output}: {len(result.written)} written by {model}, {result.kept} kept.")
+    if rows:
+        printing.table(["class", f"model-written {'example' if examples else 'description'}"], rows)
+    printing.say(f"Saved {output}: {len(rows)} written by {model}, {result.kept} kept.")
