@@ -18,16 +18,65 @@ from classgraft.errors import SaveError
 # that already has apostrophes there gets one more, so that a reader can always drop one.
 FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?!\d*[.,]?\d*(?:[eE][+-]?\d+)?$))")
 SHEET_ROWS = 1_048_576
+MANIFEST = "classgraft.json"
 
 _SHEET_COLUMNS, _SHEET_CELL = 16_384, 32_767
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")
+_LIBRARY_FILE = re.compile(r".*(?:config|token|vocab|modules|\.index).*\.json")
 _Rows = Iterable[Sequence[Any]]
+
+
+def check_output(
+    path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()
+) -> None:
+    """Refuse to write over one of `inputs`, or over a file that a model depends on."""
+    target = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    for source in inputs:
+        with suppress(OSError, ValueError):  # It is new, or the input is a text.
+            if target.is_file() and target.samefile(os.path.expanduser(source)):  # noqa: PTH111
+                raise SaveError(f"{path} is also an input. Write to another file.")
+    # A link may lead into a model, and a model's file may be a link.
+    for file in (target, Path(os.path.realpath(target))):
+        if model := _model_with(file):
+            raise SaveError(f"{path} is part of the model {model}. Write to another file.")
+
+
+def beside(graph: Path) -> Path:
+    """The folder that holds the state of a model that was saved as an ONNX file."""
+    return graph.parent / f"{graph.name}.classgraft"
+
+
+def _model_with(file: Path) -> Path | None:
+    if os.path.isdir(beside(file)):  # noqa: PTH112
+        return file
+    for folder in file.parents if os.path.isfile(file) else ():  # noqa: PTH113
+        name = file.relative_to(folder).as_posix()
+        if name in _read_object(folder / MANIFEST).get("files", ()) or file.name == MANIFEST:
+            return folder
+        is_near = name.count("/") < 2 and _LIBRARY_FILE.fullmatch(file.name)
+        if is_near and {"model_type", "architecture"} & set(_read_object(folder / "config.json")):
+            return folder
+    return None
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
+
+
+def seal(file: Path, earlier: Path, mode: int) -> None:
+    """Flush a file that is to replace `earlier`, and give it that one's mode, or else `mode`."""
+    with file.open("rb+") as opened:
+        os.fsync(opened.fileno())
+    file.chmod(earlier.stat().st_mode if earlier.is_file() else mode)
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield an empty temporary file, which replaces `path` if the block ends without an error."""
+    check_output(path)
     target = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
     temporary = target.parent / f".{secrets.token_hex(6)}.partial{target.suffix}"
     try:
@@ -39,9 +88,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         mode = (target if target.exists() else temporary).stat().st_mode
         temporary.chmod(mode | 0o600)
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        temporary.chmod(mode)
+        seal(temporary, target, mode)
         temporary.replace(target)
     except OSError as error:
         raise SaveError(

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -95,14 +96,17 @@ class SavedBackbone(Backbone):
             self.text_tower = str(folder / TEXT_TOWER_FOLDER)
         self.loaded = _Once(partial(self._checked, load, folder))
 
+    def matches(self, other: Backbone | None, *, exactly: bool = False) -> bool:
+        """Whether `other` gives the features that this backbone gave when it was saved."""
+        if other is None or other.image_preprocessing != self.image_preprocessing:
+            return False
+        # After the dash comes a digest of the layers, which a library's next release may rename.
+        parts = slice(None if exactly else 1)
+        return other.fingerprint.split("-")[parts] == self.fingerprint.split("-")[parts]
+
     def _checked(self, load: Callable[[], Backbone | None], folder: Path) -> Backbone:
         backbone = load()
-        # After the dash comes a digest of the layers, which a library's next release may rename.
-        if (
-            backbone is None
-            or backbone.fingerprint.partition("-")[0] != self.fingerprint.partition("-")[0]
-            or backbone.image_preprocessing != self.image_preprocessing
-        ):
+        if backbone is None or not self.matches(backbone):
             raise ModelError(
                 f"The backbone in {folder} is not the one that this model was saved with. "
                 "If the folder has been saved over, load it again."
@@ -165,6 +169,7 @@ class SavedBackend(Backend):
         self.family, self.classes, self.head = family, tuple(classes), head
         self.origin, self.precision = settings["origin"], settings["precision"]
         self.loader = settings["loader"]
+        self._options = Options(ANY_NAMES, device, layers=settings.get("layers"))
         self._load = _Once(partial(self._open, folder, settings, device))
         self.backbone = settings["backbone"] and SavedBackbone(
             folder, settings, device, self._own_backbone
@@ -178,11 +183,22 @@ class SavedBackend(Backend):
             backend = StateBackend(folder, settings, _load_backbone(folder, settings, device))
         else:
             source = folder / "model.onnx" if self.family == "onnx" else folder
-            options = Options(ANY_NAMES, device, layers=settings.get("layers"))
             with explained(f"The model in {folder} is not the one that was saved. Load it again"):
-                backend = open_with(source, options)
+                backend = open_with(source, self._options)
         backend.origin, backend.head, backend.classes = self.origin, self.head, self.classes
         return backend
+
+    def as_it_is(self, path: Path) -> Backend:
+        """Open the library's files with the head and the names that they hold now."""
+        is_unsaid = self.family == "timm" and self.head.multi_label
+        source = path / "model.onnx" if self.family == "onnx" and path.is_dir() else path
+        with explained("Cannot open it"):
+            return open_with(source, replace(self._options, classes=None, multi_label=is_unsaid))
+
+    def own_head(self) -> Head:
+        """Read the head in a saved module's state."""
+        module: Any = self._load()
+        return replace(module.layers.read(module.state), multi_label=self.head.multi_label)
 
     def _own_backbone(self) -> Backbone | None:
         return self._load().backbone

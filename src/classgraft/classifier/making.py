@@ -22,7 +22,8 @@ from classgraft.knowledge.embedding import IMAGE_ENCODER, TEXT_ENCODER, WordEmbe
 from classgraft.knowledge.merging import describe_classes
 from classgraft.names import ClassIndex, listing, unique_names
 from classgraft.readers.classes import read_knowledge, read_names
-from classgraft.storage.folder import find_saved, open_saved
+from classgraft.readers.files import exists
+from classgraft.storage.folder import History, open_saved
 from classgraft.storage.state import State
 
 
@@ -51,14 +52,17 @@ def load(
     `cache=False` the cache.
     """
     names = None if classes is None else read_names(classes)
-    if isinstance(source, str | PathLike) and (folder := find_saved(Path(source).expanduser())):
-        backend, saved = open_saved(folder, device)
+    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    if path and (opened := open_saved(path, device)):
+        backend, saved, history = opened
+        if history.is_edited:
+            notify(f"{source} was edited after it was saved. The edit is kept.")
         known = saved.state.catalog.names[: len(backend.head)]
         if names and unique_names(names) not in (known, saved.state.catalog.names):
             raise InputError(f"{source} names its classes already. Leave the names out.")
         reader = Source(backend.backbone, backend.head.width, cache, precision)
         words = WordEmbedder(saved.state.catalog.encoder, device, cache)
-        model = Classifier(backend, reader, words, saved.state, saved.grafts)
+        model = Classifier(backend, reader, words, saved.state, saved.grafts, history)
         return _redescribed(model, knowledge, encoder)
 
     if zero_shot := backends.zero_shot_parts(source, device, preprocess=preprocess):
@@ -83,7 +87,8 @@ def load(
         multi_label=multi_label,
     )
     catalog = _catalog(backend.classes, backend.backbone, knowledge, encoder)
-    return _fresh(backend, catalog, device, cache, precision)
+    model = _fresh(backend, catalog, device, cache, precision)
+    return replace(model, _history=History(path.resolve())) if path and exists(path) else model
 
 
 def from_head(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from os import PathLike
@@ -23,19 +23,19 @@ from classgraft.core import paper
 from classgraft.core.balance import TradeOff, shifted
 from classgraft.core.evidence import Grafts
 from classgraft.core.head import Array, Head
-from classgraft.errors import InputError, notify
+from classgraft.errors import InputError, SaveError, notify
 from classgraft.features import Embedded
 from classgraft.knowledge.catalog import Catalog
 from classgraft.knowledge.embedding import WordEmbedder
 from classgraft.knowledge.merging import add_classes
 from classgraft.names import listing
-from classgraft.outputs import replacing
+from classgraft.outputs import check_output, replacing
 from classgraft.readers.classes import is_table, read_knowledge
-from classgraft.readers.inputs import as_list
+from classgraft.readers.inputs import as_list, existing_path
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.explanation import Explanation, decompose, needs_examples
 from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
-from classgraft.storage.folder import save_model
+from classgraft.storage.folder import History, save_model
 from classgraft.storage.format import Snapshot
 from classgraft.storage.state import Lasso, Recipe, State
 
@@ -60,6 +60,7 @@ class Classifier:
     _state: State
     #: The added rows, before the dial.
     _grafts: Grafts
+    _history: History = field(default_factory=History)
 
     @property
     def classes(self) -> list[str]:
@@ -180,6 +181,8 @@ class Classifier:
         if negatives:
             state = marking.with_negatives(state, source, negatives)
         if unlabelled is not None:
+            if isinstance(unlabelled, str):  # One text is no pool.
+                unlabelled = existing_path(unlabelled, "Pass a folder, a table or a list.")
             known = self._backend.head
             state = teaching.with_pool(known, state, source, self._words, unlabelled, teacher)
         return self._with(state)
@@ -288,16 +291,20 @@ class Classifier:
     def save(self, folder: StrPath) -> None:
         """Write a model folder, or an .onnx file for an ONNX model.
 
-        It replaces an earlier classgraft model there, and refuses any other folder in use.
+        It replaces an earlier classgraft model there, and refuses any other folder in use. It also
+        refuses to undo what was saved or edited there since this model was loaded.
         """
         path = Path(folder).expanduser()
         card = model_card(self._backend, [self.explain(name) for name in self.added], path.name)
         snapshot = Snapshot(self._backend.head, self._state, self._grafts)
-        save_model(path, self._backend, self._head, snapshot, card)
+        save_model(path, self._backend, self._head, snapshot, card, self._history)
 
     def export(self, path: StrPath) -> None:
         """Write one ONNX file: a batch of preprocessed inputs in, logits out."""
-        with replacing(Path(path).expanduser()) as temporary:
+        if Path(path).suffix.lower() != ".onnx":
+            raise SaveError(f"Cannot export to {path}: export writes ONNX. End its name in .onnx.")
+        check_output(path, filter(None, [self._history.source]))
+        with replacing(path) as temporary:
             backends.export_onnx(
                 self._backend, self._state.transform, self._head, self.classes, temporary
             )

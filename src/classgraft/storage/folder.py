@@ -1,13 +1,16 @@
 """Saves and opens a model folder, or an ONNX file with its folder beside it."""
 
 import hashlib
+import json
 import os
+import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
@@ -15,44 +18,83 @@ from safetensors.numpy import load, save
 from classgraft import backends
 from classgraft.backends.base import Backend
 from classgraft.core.head import Head
-from classgraft.errors import ModelError, SaveError
-from classgraft.outputs import replacing
+from classgraft.errors import ModelError, SaveError, notify
+from classgraft.outputs import MANIFEST, beside, seal
 from classgraft.readers.files import exists
 from classgraft.storage import journal
+from classgraft.storage.edits import adopted
 from classgraft.storage.format import Snapshot, decode, encode
 from classgraft.storage.manifest import (
-    MANIFEST,
     STATE,
-    check_files,
+    changed_files,
+    checksums,
     damaged,
     digest,
+    model_files,
     own_files,
     read_manifest,
     write_manifest,
 )
 
+_GRAPH = "model.onnx"
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """What a classifier, and every one made from it, has read and written.
+
+    `lineage` is saved, so it is the same in each model that goes back to one first `load` or `fit`.
+    """
+
+    source: Path | None = None
+    lineage: str = field(default_factory=lambda: secrets.token_hex(8))
+    revisions: dict[Path, set[str]] = field(default_factory=dict)
+    #: Whether the source's own files held an edit, which the classifier took over.
+    is_edited: bool = False
+
+
+class Saved(NamedTuple):
+    backend: Backend
+    snapshot: Snapshot
+    history: History
+
 
 def find_saved(path: Path) -> Path | None:
     """Return the folder that holds classgraft's state for `path`, if there is one."""
-    if _is_onnx(path) and _beside(path).is_dir() and path.is_file():
-        path = _beside(path) / digest(path)[:16]
+    if _is_onnx(path) and beside(path).is_dir() and path.is_file():
+        states = [manifest.parent for manifest in beside(path).glob(f"[!.]*/{MANIFEST}")]
+        path = beside(path) / digest(path)[:16]
+        if states and not path.exists():  # The graph has been edited.
+            path = max(states, key=os.path.getmtime)
     marks = (MANIFEST, STATE, journal.PENDING)
     return path if any(exists(path / name) for name in marks) else None
 
 
-def open_saved(folder: Path, device: str | None) -> tuple[Backend, Snapshot]:
+def open_saved(path: Path, device: str | None) -> Saved | None:
+    """Return the model that classgraft saved at `path`, if it saved one."""
     try:
+        if not (folder := find_saved(path)):
+            return None
         # Most readers meet no writer, and may have no right to make a lock.
         if not (folder / journal.PENDING).exists():
             try:
-                return _read(folder, device)
+                return _read(path, folder, device)
             except (ModelError, OSError):
                 if not os.access(folder, os.W_OK):
                     raise
         with journal.settled(folder):
-            return _read(folder, device)
+            return _read(path, folder, device)
     except OSError as error:
-        raise ModelError(f"Cannot read the model in {folder}: {error.strerror}.") from error
+        raise ModelError(f"Cannot read the model in {path}: {error.strerror}.") from error
+
+
+def revision(path: Path) -> str | None:
+    """Changes whenever the model at `path` is saved or edited."""
+    folder = find_saved(path)
+    if not (folder and (folder / MANIFEST).exists()):
+        return None
+    manifest = read_manifest(folder)
+    return _revision(manifest, checksums(_files(path, folder, manifest)))
 
 
 def check_destination(path: Path) -> None:
@@ -62,7 +104,9 @@ def check_destination(path: Path) -> None:
         raise SaveError(f"{path} exists, and classgraft did not save it. Choose another name.")
 
 
-def save_model(path: Path, backend: Backend, head: Head, snapshot: Snapshot, card: str) -> None:
+def save_model(
+    path: Path, backend: Backend, head: Head, snapshot: Snapshot, card: str, history: History
+) -> None:
     """Write `backend` with `head` in place of its own, and the snapshot and card beside it."""
     check_destination(path)
     if _is_onnx(path) and backend.family != "onnx":
@@ -70,61 +114,106 @@ def save_model(path: Path, backend: Backend, head: Head, snapshot: Snapshot, car
             f"{path} names an ONNX file, and this model is not one. "
             "Save it to a folder, and use export for ONNX."
         )
-    names = snapshot.state.catalog.names
+    state = snapshot.state
 
-    def write(staging: Path, folder: Path) -> None:
-        try:
-            settings = backend.write(staging, head, names)
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
+    def write(staging: Path) -> None:
+        settings = backend.write(staging, head, state.catalog.names)
         document, arrays = encode(snapshot)
         # The backbone's own text tower may be a path, which moves with the folder.
         if backend.backbone and document["encoder"] == backend.backbone.text_tower:
             document["encoder"] = None
         (staging / STATE).write_bytes(save(arrays))
-        card_name = _free_card_name(folder)
+        card_name = _free_card_name(path)
         (staging / card_name).write_text(card, encoding="utf-8")
-        write_manifest(
-            staging, {"family": backend.family, "backend": settings, **document}, card_name
-        )
+        about = {"lineage": history.lineage, "family": backend.family, "backend": settings}
+        manifest = write_manifest(staging, about | document, card_name)
+        written = _revision(manifest, manifest["checksums"])
+        history.revisions.setdefault(path.resolve(), set()).add(written)
 
-    if not _is_onnx(path):
-        journal.replace_model(path, lambda staging: write(staging, path))
+    replace_model = _replace_graph if _is_onnx(path) else journal.replace_model
+    try:
+        replace_model(path, write, lambda: _check_nothing_is_lost(path, history))
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SaveError(f"Cannot save to {path}: {cause}.") from error
+    if len(state.marks) or state.pool is not None:
+        private = beside(path) if _is_onnx(path) else path / STATE
+        advice = "leave that out" if _is_onnx(path) else f"leave out that and {MANIFEST}"
+        advice = "use export" if backend.loader == "classgraft" else advice
+        notify(f"{private} holds features of your inputs. To publish the model, {advice}.")
+
+
+def _check_nothing_is_lost(path: Path, history: History) -> None:
+    """Refuse to write over work that was done on this model elsewhere."""
+    folder, seen = find_saved(path), history.revisions.get(path.resolve(), set())
+    if not (folder and (folder / MANIFEST).exists()):
         return
+    manifest = read_manifest(folder)
+    is_related = path.resolve() == history.source or manifest.get("lineage") == history.lineage
+    is_users_graph = _is_onnx(path) and folder.name != digest(path)[:16]
+    if not (is_users_graph or (seen and is_related)):
+        return
+    if revision(path) in seen:
+        # Copying a folder of release 0.1 hides an edit from the dates, so look closer.
+        is_checked = "checksums" in manifest or history.is_edited
+        if is_checked or not _read(path, folder, "cpu", closely=True).history.is_edited:
+            return
+        os.utime(folder / MANIFEST, (0, 0))
+    raise SaveError(
+        f"{path} was saved or edited by someone else since this model was read, and saving would "
+        "undo that. Load it again and repeat your change, or save to another place."
+    )
 
-    # The state is filed under the graph's digest before the graph is swapped in, so whichever
-    # graph a kill leaves, its own state is there.
-    beside = _beside(path)
-    with replacing(path) as temporary:
-        draft = temporary.with_name(f"{temporary.name}.folder")
+
+def _replace_graph(path: Path, write: Callable[[Path], None], check: Callable[[], None]) -> None:
+    """File the state under the graph's digest first, so that whichever a kill leaves has one."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with journal.scratch(target.parent) as scratch:
+        draft, graph = scratch / "draft", scratch / "graph"
         draft.mkdir()
-        try:
-            write(draft, draft)
-            shutil.copyfile(next(draft.glob("*.onnx")), temporary)
-            folder = beside / digest(temporary)[:16]
+        write(draft)
+        shutil.copyfile(draft / _GRAPH, graph)
+        seal(graph, target, graph.stat().st_mode)
+        beside(path).mkdir(exist_ok=True)
+        with journal.settled(beside(path)):
+            check()
+            earlier, folder = find_saved(path), beside(path) / digest(graph)[:16]
+            if earlier and not folder.exists():
+                # The new state replaces a copy of the old, and so keeps its files' modes.
+                Path(shutil.copytree(earlier, scratch / "copy")).rename(folder)
             journal.replace_model(folder, lambda staging: _copy_into(draft, staging))
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        earlier = find_saved(path)
-    if earlier not in (None, folder):
-        _discard(earlier)
+            graph.replace(target)
+            for stale in set(beside(path).glob("[!.]*")) - {folder}:
+                _discard(stale)
 
 
-def _read(folder: Path, device: str | None) -> tuple[Backend, Snapshot]:
+def _files(path: Path, folder: Path, manifest: dict[str, Any]) -> dict[str, Path]:
+    return model_files(folder, manifest) | ({_GRAPH: path} if _is_onnx(path) else {})
+
+
+def _revision(manifest: dict[str, Any], now: dict[str, int]) -> str:
+    return hashlib.sha256(json.dumps([manifest, now], sort_keys=True).encode()).hexdigest()
+
+
+def _read(path: Path, folder: Path, device: str | None, *, closely: bool = False) -> Saved:
     manifest = read_manifest(folder)
     try:
-        check_files(folder, manifest)
+        files = _files(path, folder, manifest)
+        now = checksums(files)
+        changed = list(files) if closely else changed_files(folder, manifest, files, now)
+        if not (folder / STATE).is_file():
+            raise damaged(folder, f"{STATE} is missing")
         content = (folder / STATE).read_bytes()
         if hashlib.sha256(content).hexdigest() != manifest["state_sha256"]:
             raise damaged(folder, f"{STATE} is not the file that was saved")
         snapshot = decode(manifest, load(content))
         catalog = snapshot.state.catalog
-        known_names: Sequence[str] = catalog.names[: catalog.n_known]
         backend = backends.reopen(
             folder.absolute(),
             manifest["family"],
             manifest["backend"],
-            known_names,
+            catalog.names[: catalog.n_known],
             snapshot.known,
             device=device,
         )
@@ -133,7 +222,16 @@ def _read(folder: Path, device: str | None) -> tuple[Backend, Snapshot]:
     if manifest["encoder"] is None and backend.backbone:
         catalog = replace(catalog, encoder=str(backend.backbone.text_tower))
         snapshot = replace(snapshot, state=replace(snapshot.state, catalog=catalog))
-    return backend, snapshot
+
+    history = History(path.resolve(), revisions={path.resolve(): {_revision(manifest, now)}})
+    history = replace(history, lineage=manifest.get("lineage", history.lineage))
+    edit = None
+    if changed:
+        # They also differ while another writer is moving its files in.
+        if (folder / journal.PENDING).exists() or read_manifest(folder) != manifest:
+            raise ModelError(f"{path} is being saved. Load it again.")
+        edit = adopted(path, backend, snapshot, changed, certain="checksums" in manifest)
+    return Saved(*(edit or (backend, snapshot)), replace(history, is_edited=bool(edit)))
 
 
 def _free_card_name(folder: Path) -> str:
@@ -145,10 +243,6 @@ def _free_card_name(folder: Path) -> str:
 
 def _is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not path.is_dir()
-
-
-def _beside(path: Path) -> Path:
-    return path.with_name(f"{path.name}.classgraft")
 
 
 def _copy_into(source: Path, target: Path) -> None:

@@ -5,7 +5,6 @@ place, the manifest last. Whoever finds PENDING next finishes the move. The user
 the folder are never moved or copied.
 """
 
-import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
@@ -14,16 +13,17 @@ from pathlib import Path
 
 from classgraft.errors import ModelError, SaveError
 from classgraft.names import listing
-from classgraft.storage.manifest import MANIFEST, own_files, read_manifest
+from classgraft.outputs import MANIFEST, seal
+from classgraft.readers.folders import is_junk
+from classgraft.storage.manifest import own_files, read_manifest
 
 LOCK = ".classgraft-lock"
 STAGING = ".classgraft-staging"
 PENDING = ".classgraft-pending"
-_NOT_CONTENT = {LOCK, STAGING, PENDING, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def check_destination(folder: Path) -> None:
-    """Refuse anything but a new folder, an empty one, or a saved model that we can read."""
+    """Refuse anything but a new folder, one with only hidden files, or a model we can read."""
     if not folder.exists():
         return
     if not folder.is_dir():
@@ -37,20 +37,29 @@ def check_destination(folder: Path) -> None:
         except ModelError as error:
             raise SaveError(f"Nothing was saved over {folder}. {error}") from error
     # A writer that filled an empty folder just now has brought its manifest by now.
-    elif (others := sorted(names - _NOT_CONTENT)) and not (folder / MANIFEST).exists():
+    elif (others := sorted(n for n in names if not is_junk(n))) and not (
+        folder / MANIFEST
+    ).exists():
         raise SaveError(
             f"{folder} holds {listing(others, most=3)}, and is not a model that classgraft "
             "saved. Choose a new or empty folder."
         )
 
 
-def replace_model(folder: Path, write: Callable[[Path], None]) -> None:
-    """Put in `folder` what `write` leaves in the empty folder that it is given."""
-    try:
-        if not folder.exists() and _create(folder, write):
-            return
-        check_destination(folder)
-        with settled(folder), _staged(folder / STAGING, write) as staging:
+def replace_model(
+    folder: Path, write: Callable[[Path], None], check: Callable[[], None] = lambda: None
+) -> None:
+    """Put in `folder` what `write` leaves in the empty folder that it is given.
+
+    `check` may refuse to replace what is there, while no other writer can change it.
+    """
+    if not folder.exists() and _create(folder, write):
+        return
+    check_destination(folder)
+    _sweep(folder.absolute().parent)
+    with settled(folder):
+        check()
+        with _staged(folder, folder, write) as staging:
             ours = own_files(folder)
             files = read_manifest(staging)["files"]
             if theirs := [name for name in files if name not in ours and (folder / name).exists()]:
@@ -60,8 +69,6 @@ def replace_model(folder: Path, write: Callable[[Path], None]) -> None:
                 )
             staging.rename(folder / PENDING)
             _finish(folder)
-    except OSError as error:
-        raise SaveError(f"Cannot save to {folder}: {error.strerror or error}.") from error
 
 
 @contextmanager
@@ -74,10 +81,41 @@ def settled(folder: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """Yield a private folder. Its lock tells the next save whether it was left by a kill."""
+    from filelock import FileLock
+
+    _sweep(parent)
+    folder = parent / f"{STAGING}-{secrets.token_hex(4)}"
+    try:
+        with FileLock(folder.with_suffix(".lock")):
+            folder.mkdir(mode=0o700)
+            yield folder
+    finally:
+        _clear(folder)
+
+
+def _sweep(parent: Path) -> None:
+    from filelock import FileLock
+
+    for folder in {path.with_suffix("") for path in parent.glob(f"{STAGING}*")}:
+        with suppress(OSError):  # Its writer is alive, or is another user.
+            with FileLock(folder.with_suffix(".lock"), timeout=0):
+                pass
+            _clear(folder)
+
+
+def _clear(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        folder.with_suffix(".lock").unlink()
+
+
 def _create(folder: Path, write: Callable[[Path], None]) -> bool:
     """Make a new folder in one rename. False if another writer made it first."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with _staged(folder.with_name(f"{STAGING}-{secrets.token_hex(4)}"), write) as staging:
+    with _staged(folder.parent, folder, write) as staging:
         try:
             staging.rename(folder)
         except OSError:
@@ -88,19 +126,15 @@ def _create(folder: Path, write: Callable[[Path], None]) -> bool:
 
 
 @contextmanager
-def _staged(staging: Path, write: Callable[[Path], None]) -> Iterator[Path]:
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir()
-    try:
+def _staged(parent: Path, folder: Path, write: Callable[[Path], None]) -> Iterator[Path]:
+    with scratch(parent) as private:
+        staging = private / "model"
+        staging.mkdir()
         write(staging)
         for path in filter(Path.is_file, staging.rglob("*")):
             # safetensors writes for the owner alone, which a serving account could not read.
-            path.chmod(staging.stat().st_mode & 0o666)
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
+            seal(path, folder / path.relative_to(staging), staging.stat().st_mode & 0o666)
         yield staging
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _finish(folder: Path) -> None:

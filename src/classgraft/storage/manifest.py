@@ -2,14 +2,16 @@
 
 import hashlib
 import json
-from pathlib import Path, PurePosixPath, PureWindowsPath
+import zlib
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from classgraft.errors import ModelError
+from classgraft.outputs import MANIFEST
 from classgraft.storage.format import VERSION
 
-MANIFEST = "classgraft.json"
 STATE = "classgraft.safetensors"
+_TEXT = (".json", ".txt", ".codes", ".jinja")
 
 
 def damaged(folder: Path, cause: object) -> ModelError:
@@ -21,7 +23,7 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_manifest(folder: Path, document: dict[str, Any], card: str) -> None:
+def write_manifest(folder: Path, document: dict[str, Any], card: str) -> dict[str, Any]:
     """List every file that is in `folder` now, and describe the model."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     manifest = {
@@ -31,7 +33,9 @@ def write_manifest(folder: Path, document: dict[str, Any], card: str) -> None:
         "card": {"file": card, "sha256": digest(folder / card)},
         **document,
     }
+    manifest["checksums"] = checksums(model_files(folder, manifest))
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+    return manifest
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -53,17 +57,43 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def check_files(folder: Path, manifest: dict[str, Any]) -> None:
-    """Check what is quick to check. The backbone's weights are checked when they load."""
-    for name, size in manifest["files"].items():
-        path = folder / name
-        if name == manifest["card"]["file"]:
-            continue
-        if not path.is_file():
-            raise damaged(folder, f"{name} is missing")
-        # Version control may change the line ends of text, and so its size.
-        if PurePosixPath(name).suffix not in (".json", ".txt") and path.stat().st_size != size:
-            raise damaged(folder, f"{name} has {path.stat().st_size:,} bytes, not {size:,}")
+def model_files(folder: Path, manifest: dict[str, Any]) -> dict[str, Path]:
+    """The files that a library wrote, and that its user may write again."""
+    ours = (STATE, manifest["card"]["file"])
+    return {name: folder / name for name in manifest["files"] if name not in ours}
+
+
+def checksums(files: dict[str, Path]) -> dict[str, int]:
+    """A CRC-32 of each file that is there. Every load takes them, so SHA-256 is too slow."""
+    return {name: _checksum(path) for name, path in files.items() if path.is_file()}
+
+
+def _checksum(path: Path) -> int:
+    if path.suffix in _TEXT:  # Version control may change its line ends.
+        return zlib.crc32(path.read_bytes().replace(b"\r\n", b"\n"))
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def changed_files(
+    folder: Path, manifest: dict[str, Any], files: dict[str, Path], now: dict[str, int]
+) -> list[str]:
+    """Those of `files`, with the checksums `now`, that may not be as they were saved."""
+    for name in files.keys() - now.keys():
+        raise damaged(folder, f"{name} is missing")
+    if "checksums" in manifest:
+        return [name for name in files if now[name] != manifest["checksums"][name]]
+    # Release 0.1 kept only sizes. It wrote the manifest last, and a copy takes a moment.
+    saved_at = (folder / MANIFEST).stat().st_mtime + 1
+    return [
+        name
+        for name, path in files.items()
+        if path.stat().st_mtime > saved_at
+        or (path.suffix not in _TEXT and path.stat().st_size != manifest["files"][name])
+    ]
 
 
 def own_files(folder: Path) -> set[str]:

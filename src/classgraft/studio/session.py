@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from classgraft.classifier.model import Classifier
 from classgraft.errors import ClassgraftError, InputError, ModelError, SaveError, notify
-from classgraft.storage.folder import check_destination, find_saved
-from classgraft.storage.manifest import MANIFEST, digest
+from classgraft.storage.folder import check_destination, find_saved, revision
 from classgraft.studio.changes import Change, Shift, applied, replayed
 from classgraft.studio.draft import Draft
 
@@ -35,7 +34,7 @@ class Session:
     def __init__(self, saved: Classifier, destination: Path, draft: Draft, later: Draft) -> None:
         self.destination = destination
         self._saved, self._draft, self._later = saved, draft, later
-        self._stamp = _stamp(destination)
+        self._stamp = revision(destination)
         self._earlier: deque[Work] = deque(maxlen=QUICK_UNDOS)
         self._lock = Lock()
         changes = tuple(draft.read())
@@ -75,14 +74,14 @@ class Session:
 
     def save(self) -> None:
         with self._lock:
-            if _stamp(self.destination) not in (None, self._stamp):
+            if revision(self.destination) not in (None, self._stamp):
                 raise SaveError(
                     f"{self.destination} has changed since the studio opened. Start the studio "
                     "again, and then save. Your marks are kept."
                 )
             model = self.work.model
             model.save(self.destination)
-            self._stamp = _stamp(self.destination)
+            self._stamp = revision(self.destination)
             for draft in {self._draft, self._later}:
                 draft.settle(self.destination)
             self._saved, self._draft, self.work = model, self._later, Work(model, ())
@@ -120,9 +119,3 @@ def _free_name(source: Path) -> Path:
     stem = source.stem if source.is_file() else source.resolve().name
     names = (Path(f"{stem}-studio{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
     return next(name for name in names if not name.exists())
-
-
-def _stamp(path: Path) -> str | None:
-    """Changes whenever the model at `path` is saved."""
-    folder = find_saved(path)
-    return digest(folder / MANIFEST) if folder and (folder / MANIFEST).exists() else None
