@@ -11,7 +11,7 @@ from timm.data import ImageNetInfo
 from torchvision.models import ResNet50_Weights
 
 from classgraft.backends import open_text_encoder
-from classgraft.knowledge.embedding import IMAGE_ENCODER, SHIPPED_VECTORS, prompt
+from classgraft.knowledge.embedding import SHIPPED_ENCODER, SHIPPED_VECTORS, prompt
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     names = ImageNetInfo("imagenet-1k").label_descriptions()
     names += ResNet50_Weights.DEFAULT.meta["categories"]
     prompts = sorted({prompt(name, None, visual=True) for name in names})
-    vectors = open_text_encoder(IMAGE_ENCODER).embed(prompts).astype(np.float16)
+    vectors = open_text_encoder(SHIPPED_ENCODER).embed(prompts).astype(np.float16)
     SHIPPED_VECTORS.write_bytes(save({"vectors": vectors}, {"prompts": "\n".join(prompts)}))
     print(f"Wrote {len(prompts):,} vectors to {SHIPPED_VECTORS.name}.")
 

@@ -11,7 +11,7 @@ from typing import Any
 from classgraft import report
 from classgraft.classifier.model import Classifier
 from classgraft.classifier.sources import are_features
-from classgraft.errors import InputError, notify
+from classgraft.errors import InputError, SaveError, notify
 from classgraft.names import listing
 from classgraft.outputs import replacing
 from classgraft.readers.examples import read_examples
@@ -51,11 +51,20 @@ def write_evaluation(
             _first_readable((items[row] for row in confusion.rows), PER_CONFUSION)
             for confusion in evaluation.confusions[:MOST_CONFUSIONS]
         ]
-    _write(path, report.evaluation_page(evaluation, explanations, samples, mistakes))
+    files = {item.name for item in items if item.name != item.value}
+    if classifier.modality == "image":
+        files = set(evaluation.inputs)
+    _write(path, report.evaluation_page(evaluation, explanations, samples, mistakes, files))
 
 
 def _write(path: Path, html: str) -> None:
+    # Any picture or text in a folder may be an input, and a report's name can end in anything.
+    path = path.expanduser()
     with replacing(path) as temporary:
+        if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+            with path.open("rb") as file:
+                if not html.encode().startswith(file.read(len("<!doctype html>"))):
+                    raise SaveError(f"{path} exists, and is no report. Write to another file.")
         temporary.write_text(html, encoding="utf-8")
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from classgraft.errors import InputError
 from classgraft.readers.examples import read_examples, read_labels
-from classgraft.readers.inputs import Item, read_features, read_inputs
+from classgraft.readers.inputs import Item, from_arguments, read_features, read_inputs
 
 JUNK = [
     *(".DS_Store", "._a.jpg", "__MACOSX/a.jpg", ".ipynb_checkpoints/a.jpg", "Thumbs.db"),
@@ -85,16 +85,19 @@ def test_images_in_any_mix():
 def test_texts_from_a_file_or_standard_input(monkeypatch, name, content):
     make(name, content=content)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content.encode())))
-    assert texts(name) == texts(["-"]) == TEXTS
+    assert texts(Path(name)) == texts(from_arguments(["-"], "text")) == TEXTS
 
 
-def test_a_text_is_not_taken_for_a_file():
+def test_an_argument_that_is_a_text_is_not_taken_for_a_file():
     make("help/a.txt", "t.csv", "sub/secret", content="inside")
     given = ["help", "-", ".", "/", "sub/secret", "missing.csv", "~x y", "a" * 9000, "a\0b"]
-    assert texts(given) == given
-    assert texts("see the attached report.csv") == ["see the attached report.csv"]
+    for arguments in (given, ["see the attached report.csv"]):
+        assert texts(from_arguments(arguments, "text")) == arguments
     assert texts(pd.Series(["t.csv"], index=[5])) == texts(Item("t.csv", "t.csv")) == ["t.csv"]
-    assert texts("help") == ["inside"]
+    assert texts(from_arguments(["help"], "text")) == ["inside"]
+    assert from_arguments(["missing.csv"], "text") == [Path("missing.csv")]
+    with pytest.raises(InputError, match="reads texts from"):
+        from_arguments(["sub/secret"], "text")
 
 
 @pytest.mark.parametrize(
@@ -103,9 +106,8 @@ def test_a_text_is_not_taken_for_a_file():
         (["fine", " "], "text", "Text 2 is empty"),
         ("", "text", "Text 1 is empty"),
         (pd.Series(["fine", None]), "text", "Input 2 is (nan|None)"),
-        ("missing.csv", "text", "no file or folder 'missing.csv'"),
-        ("gap.csv", "text", "line 3 has no text"),
-        ("f/a.doc", "text", "reads texts from"),
+        (Path("missing.csv"), "text", "no file or folder 'missing.csv'"),
+        (Path("gap.csv"), "text", "line 3 has no text"),
         (pd.DataFrame({"text": ["a"]}), "text", "one column"),
         ("missing.jpg", "image", "no file or folder 'missing.jpg'"),
         ("", "image", "no file or folder ''"),

@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import numpy as np
+
 from classgraft.backends.bare_heads import BACKBONE_FOLDER, TEXT_TOWER_FOLDER, BareBackend
 from classgraft.backends.base import Backbone, Backend, Batch
 from classgraft.backends.labels import ANY_NAMES
 from classgraft.backends.opening import open_backbone, open_with
 from classgraft.backends.options import Options
 from classgraft.backends.preprocessing import ImagePreprocessing, Preprocessor
-from classgraft.backends.sources import explained
+from classgraft.backends.sources import explained, read_json
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -49,6 +51,22 @@ def reopen(
         if family not in ("timm", "transformers", "onnx", "torch"):
             raise ModelError(f"{folder} holds a model of the unknown family {family!r}.")
         return SavedBackend(folder, family, settings, classes, head, device)
+
+
+def check_options(path: Path, backend: Backend, options: Options) -> None:
+    """A saved model's evidence rests on how it was opened, so options may only repeat that."""
+    steps = backend.backbone and backend.backbone.image_preprocessing
+    size, crop = options.image_size, options.crop
+    arch = read_json(path / "config.json")["architecture"] if backend.family == "timm" else None
+    repeats = {
+        "arch": str(options.arch).removeprefix("timm/").partition(".")[0] == arch,
+        "image_size": steps and steps.crop == (size, size),
+        "crop": steps and crop and abs(steps.crop[0] / crop - np.max(steps.resize)) <= 1,
+        "preprocess": False,
+        "multi_label": backend.head.multi_label,
+    }
+    kind = "a saved model, which keeps the settings that it was made with"
+    options.refuse(kind, *(name for name, agrees in repeats.items() if not agrees))
 
 
 class _Once(Generic[Loaded]):

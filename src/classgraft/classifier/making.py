@@ -1,5 +1,7 @@
 """The three ways to a Classifier."""
 
+import re
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 from os import PathLike
@@ -10,6 +12,8 @@ import numpy as np
 
 from classgraft import backends, limits
 from classgraft.backends.base import Backbone, Backend
+from classgraft.backends.options import Options
+from classgraft.backends.saved import check_options
 from classgraft.classifier.model import Classifier, check_method
 from classgraft.classifier.rows import synthesize
 from classgraft.classifier.sources import Source
@@ -18,7 +22,7 @@ from classgraft.core.head import Array, Head
 from classgraft.core.marks import Marks
 from classgraft.errors import InputError, notify
 from classgraft.knowledge.catalog import Catalog, Entry
-from classgraft.knowledge.embedding import IMAGE_ENCODER, TEXT_ENCODER, WordEmbedder
+from classgraft.knowledge.embedding import SHIPPED_ENCODER, TEXT_ENCODER, WordEmbedder, pinned
 from classgraft.knowledge.merging import describe_classes
 from classgraft.names import ClassIndex, listing, unique_names
 from classgraft.readers.classes import read_knowledge, read_names
@@ -52,9 +56,11 @@ def load(
     `cache=False` the cache.
     """
     names = None if classes is None else read_names(classes)
+    options = Options(names, device, arch, image_size, crop, preprocess, multi_label)
     path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
     if path and (opened := open_saved(path, device)):
         backend, saved, history = opened
+        check_options(path, backend, options)
         if history.is_edited:
             notify(f"{source} was edited after it was saved. The edit is kept.")
         known = saved.state.catalog.names[: len(backend.head)]
@@ -67,6 +73,8 @@ def load(
 
     if zero_shot := backends.zero_shot_parts(source, device, preprocess=preprocess):
         backbone, scale, bias = zero_shot
+        unused = ["arch", "image_size", "crop", "multi_label", *(["preprocess"] if path else [])]
+        options.refuse("a CLIP or SigLIP model", *unused)
         if not names:
             raise InputError(
                 "A CLIP or SigLIP model has no classes of its own. Pass classes=, or --names FILE."
@@ -173,12 +181,12 @@ def _fresh(
 def _catalog(names: Any, backbone: Backbone | None, knowledge: Any, encoder: Any) -> Catalog:
     limits.check_class_count(len(names), "The model")
     tower = backbone.text_tower if backbone else None
-    usual = TEXT_ENCODER if backbone and backbone.modality == "text" else IMAGE_ENCODER
+    usual = TEXT_ENCODER if backbone and backbone.modality == "text" else SHIPPED_ENCODER
     chosen = _located(encoder) if encoder else tower or usual
-    entries = tuple(map(Entry, unique_names(names)))
-    return _described(
-        Catalog(entries, len(entries), chosen, shared_words=chosen == tower), knowledge
-    )
+    entries, is_tower = tuple(map(Entry, unique_names(names))), chosen == tower
+    # The tower must stay at the backbone's commit. Any other encoder is pinned at its first use.
+    chosen = pinned(chosen) if is_tower else chosen
+    return _described(Catalog(entries, len(entries), chosen, shared_words=is_tower), knowledge)
 
 
 def _located(encoder: str | PathLike[str]) -> str:
@@ -199,7 +207,7 @@ def _described(catalog: Catalog, knowledge: Any) -> Catalog:
 
 def _redescribed(model: Classifier, knowledge: Any, encoder: Any) -> Classifier:
     catalog = _described(model.catalog, knowledge)
-    if encoder is not None and _located(encoder) != catalog.encoder:
+    if encoder is not None and _located(encoder) not in _names_of(catalog.encoder):
         backbone = model._backend.backbone
         catalog = replace(
             catalog,
@@ -211,6 +219,11 @@ def _redescribed(model: Classifier, knowledge: Any, encoder: Any) -> Classifier:
     return (
         model if catalog is model.catalog else model._with(replace(model._state, catalog=catalog))
     )
+
+
+def _names_of(encoder: str) -> tuple[str, str]:
+    """Naming an encoder again, without its commit, leaves it at that commit."""
+    return encoder, encoder.partition("@")[0]
 
 
 def _sharing(catalog: Catalog, shared_space: bool, width: int) -> Catalog:
@@ -231,14 +244,27 @@ def _distinct_classes(labels: list[str]) -> tuple[list[str], Array]:
     """Return the sorted class names, and each label's row. The commonest spelling names a class."""
     counts = Counter(labels)
     index = ClassIndex(sorted(counts))
-    spelling = {label: max(index.same(label), key=counts.__getitem__) for label in counts}
+    spelling = {
+        label: max(_spellings(label, index.same(label)), key=counts.__getitem__) for label in counts
+    }
     if merged := [label for label, name in spelling.items() if label != name]:
         notify(f"Took {listing(merged)} as other spellings of the same classes.")
     names = sorted(set(spelling.values()))
+    if alike := [n for n in names if len({spelling[other] for other in index.same(n)}) > 1]:
+        notify(f"Each of {listing(alike)} is a class of its own, though it differs only in case.")
     if len(names) < 2:
         raise InputError(f"Training needs two classes or more, and got {listing(names) or 'none'}.")
     row_of = {name: row for row, name in enumerate(names)}
     return names, np.array([row_of[spelling[label]] for label in labels])
+
+
+def _spellings(label: str, alike: list[str]) -> list[str]:
+    """`red_panda` is `Red Panda` in another style. But `a` and `A` differ in their letters."""
+    forms = {other: unicodedata.normalize("NFC", other.strip()) for other in alike}
+    styles = {tuple(re.findall(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", form)) for form in forms.values()}
+    if len(styles) == len(set(forms.values())):
+        return alike
+    return [other for other in alike if forms[other] == forms[label]]
 
 
 def _numbers(values: Any, what: str) -> Array:

@@ -19,7 +19,7 @@ from classgraft.features import Embedded, Extractor, read_embedded
 from classgraft.features.extractor import Logits
 from classgraft.features.graphs import ROUNDING
 from classgraft.readers.examples import read_examples, read_labels
-from classgraft.readers.inputs import Item, read_features, read_inputs
+from classgraft.readers.inputs import FEATURE_SUFFIXES, Item, read_features, read_inputs
 from classgraft.results.predictions import UnreadableInputsError
 
 #: Rows scored at once, which bounds the logits in memory.
@@ -94,7 +94,9 @@ class Source:
             groups = {name: self.embed_all(group, steady=True) for name, group in inputs.items()}
             labels = [name for name, group in groups.items() for _ in range(len(group))]
             inputs = Embedded.join(groups.values())
-        if not self._are_numbers(inputs):
+        if labels is None:  # A text would have no label, so here a string is a path.
+            inputs = _feature_files(inputs) or inputs
+        if not self.are_numbers(inputs):
             return read_examples(inputs, labels, self.reader.modality)
         embedded = self.embed_all(inputs)
         if labels is None:
@@ -105,7 +107,7 @@ class Source:
 
     def items(self, inputs: Any, purpose: str) -> list[Item]:
         """The images or texts themselves, for a `purpose` that their features cannot serve."""
-        if are_features(inputs):
+        if self.are_numbers(inputs):
             raise InputError(f"{purpose} needs the images or texts, not their features.")
         return read_inputs(inputs, self.reader.modality)
 
@@ -115,9 +117,9 @@ class Source:
                 if chunk.fingerprint not in ("", self.fingerprint):
                     raise InputError("These features come from another backbone. Embed them again.")
                 yield from _slices(chunk)
-        elif files := _feature_files(inputs):
+        elif files := _feature_files(inputs, self._files):
             yield from self._from_files(files)
-        elif self._are_numbers(inputs):
+        elif self.are_numbers(inputs):
             yield from self._from_numbers(inputs)
         elif not isinstance(inputs, list | tuple) or inputs:
             items = read_inputs(inputs, self.reader.modality)
@@ -126,10 +128,15 @@ class Source:
                     items, progress=advance, steady=steady, logits=logits
                 )
 
-    def _are_numbers(self, inputs: Any) -> bool:
+    def are_numbers(self, inputs: Any) -> bool:
         """A table counts where the model reads rows, since its steps may encode text columns."""
         reads_rows = self.backbone and self.backbone.row_width
-        return bool(reads_rows and hasattr(inputs, "columns")) or are_features(inputs)
+        return bool(reads_rows and hasattr(inputs, "columns")) or are_features(inputs, self._files)
+
+    @property
+    def _files(self) -> Any:
+        """The types that name a file. To a text model, a string is a text."""
+        return PathLike if self.backbone and self.backbone.modality == "text" else str | PathLike
 
     def _from_numbers(self, values: Any) -> Iterator[Embedded]:
         """Numbers are features, unless they are the backbone's own inputs."""
@@ -149,12 +156,12 @@ class Source:
                 yield replace(chunk, positions=chunk.positions + start)
 
 
-def are_features(inputs: Any) -> bool:
+def are_features(inputs: Any, files: Any = str | PathLike) -> bool:
     """Whether inputs are numbers already, rather than images or texts."""
-    if _as_chunks(inputs) or _feature_files(inputs):
+    if _as_chunks(inputs) or _feature_files(inputs, files):
         return True
     if isinstance(inputs, list | tuple):
-        return bool(inputs) and (isinstance(inputs[0], int | float) or are_features(inputs[0]))
+        return any(isinstance(one, int | float) or are_features(one, files) for one in inputs[:1])
     if hasattr(inputs, "detach") or hasattr(inputs, "toarray"):
         return True
     return hasattr(inputs, "shape") and np.asarray(inputs).dtype.kind in "biuf"
@@ -178,12 +185,9 @@ def _as_chunks(inputs: Any) -> Iterable[Embedded]:
     return [inputs] if isinstance(inputs, Embedded) else []
 
 
-def _feature_files(inputs: Any) -> list[Path]:
+def _feature_files(inputs: Any, files: Any = str | PathLike) -> list[Path]:
     paths = inputs if isinstance(inputs, list | tuple) else [inputs]
-    if all(
-        isinstance(path, str | PathLike) and str(path).lower().endswith((".parquet", ".npy"))
-        for path in paths
-    ):
+    if all(isinstance(p, files) and str(p).lower().endswith(FEATURE_SUFFIXES) for p in paths):
         return [Path(path) for path in paths]
     return []
 

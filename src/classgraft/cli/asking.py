@@ -1,13 +1,12 @@
 """Commands that ask a model about itself or about inputs."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from classgraft.cli import embed, options, printing
+from classgraft.cli import embed, files, options, printing
 from classgraft.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,6 +29,7 @@ def classes(model: str, output: Path | None) -> None:
     """
     from classgraft.knowledge.tables import HEADER, class_rows, write_class_table
 
+    files.check_output("output")
     catalog = options.load(model).catalog
     rows = class_rows(catalog)
     if output:
@@ -58,6 +58,7 @@ def explain(model: str, names: tuple[str, ...], html: Path | None, images: Path 
     """
     if images and not html:
         raise InputError("--images puts pictures in the report. Pass --html FILE too.")
+    files.check_output("html")
     classifier = options.load(model)
     explanations = [classifier.explain(name) for name in names or classifier.added]
     if not explanations:
@@ -116,10 +117,11 @@ def predict(
 
     if output:
         check_table_suffix(output)
-        if output.is_file() and any(os.path.isfile(n) and output.samefile(n) for n in inputs):  # noqa: PTH113
-            raise InputError(f"{output} is also an input. Write the answers to another file.")
+    files.check_output("output")
     classifier = options.load(model)
-    given = Stream(embed.on_cluster(classifier, model, inputs, ray)) if ray else list(inputs)
+    given: Any = files.inputs(classifier, inputs)
+    if ray:
+        given = Stream(embed.on_cluster(classifier, model, given, ray))
     failures: list[tuple[str, str]] = []
 
     def readable() -> Iterator["Prediction"]:
@@ -171,7 +173,8 @@ def search(model: str, name: str, inputs: tuple[str, ...], top: int) -> None:
     Example:
       classgraft search my-model pagoda photos/ --top 10
     """
-    matches = options.load(model).search(name, list(inputs), top=top)
+    classifier = options.load(model)
+    matches = classifier.search(name, files.inputs(classifier, inputs), top=top)
     if printing.wants_json():
         for match in matches:
             printing.print_json(match._asdict())

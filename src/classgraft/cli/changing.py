@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from classgraft.cli import options, printing
+from classgraft.cli import files, options, printing
 from classgraft.errors import InputError
 
 if TYPE_CHECKING:
@@ -94,10 +94,13 @@ def refine(
 
     classifier = _load_for(output, model)
     if forget:
-        classifier = classifier.forget(list(forget))
+        classifier = classifier.forget(files.inputs(classifier, forget))
     if examples or wrong or unlabelled or how["teacher"] or not forget:
         classifier = classifier.refine(
-            list(examples) or None, negatives=wrong, unlabelled=list(unlabelled) or None, **how
+            list(examples) or None,
+            negatives={name: files.inputs(classifier, given) for name, given in wrong.items()},
+            unlabelled=files.inputs(classifier, unlabelled) or None,
+            **how,
         )
     _save(classifier, output, classifier.added)
 
@@ -173,8 +176,7 @@ def export(model: str, output: Path) -> None:
     Example:
       classgraft export my-model -o my-model.onnx
     """
-    if output.is_file() and Path(model).is_file() and output.samefile(model):
-        raise InputError(f"{output} is the model itself. Export to another file.")
+    files.check_output("output")
     classifier = options.load(model)
     classifier.export(output)
     _report(classifier, output, [])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from classgraft import progress
-from classgraft.cli import options, printing
+from classgraft.cli import files, options, printing
 from classgraft.errors import InputError, SaveError
 
 if TYPE_CHECKING:
@@ -44,18 +44,19 @@ def embed(model: str, inputs: tuple[str, ...], output: str, ray: str | None) -> 
       classgraft search my-model pagoda photos.parquet
       classgraft embed my-model s3://bucket/photos -o photos.parquet --ray auto
     """
-    from classgraft.classifier.sources import are_features
     from classgraft.features import remote
     from classgraft.features.parquet import write_embedded
     from classgraft.outputs import replacing
 
     path = _local_output(output)
+    files.check_output("output")
     classifier = options.load(model)
     source, parts = classifier._source, None
-    if are_features(list(inputs)):
-        chunks = source.stream(list(inputs))
+    given = files.inputs(classifier, inputs)
+    if source.are_numbers(given):
+        chunks = source.stream(given)
     else:
-        parts, chunks = _resumable(classifier, model, inputs, path, ray)
+        parts, chunks = _resumable(classifier, model, given, path, ray)
     written = 0
     failures: list[str] = []
 
@@ -79,7 +80,7 @@ def embed(model: str, inputs: tuple[str, ...], output: str, ray: str | None) -> 
 
 
 def on_cluster(
-    classifier: "Classifier", model: str, inputs: Sequence[str], address: str
+    classifier: "Classifier", model: str, inputs: Sequence[str | Path], address: str
 ) -> Iterator["Embedded"]:
     """Yield the features of `inputs` in order, from workers that each open `model`."""
     items = _read(inputs, classifier._source.reader.modality, on_ray=True)
@@ -102,7 +103,7 @@ def _local_output(output: str) -> Path:
 
 
 def _resumable(
-    classifier: "Classifier", model: str, inputs: Sequence[str], path: Path, ray: str | None
+    classifier: "Classifier", model: str, inputs: Sequence[str | Path], path: Path, ray: str | None
 ) -> tuple["Parts", Iterator["Embedded"]]:
     from classgraft.features.resuming import Parts
 
@@ -123,28 +124,31 @@ def _resumable(
     return parts, chunks()
 
 
-def _read(inputs: Sequence[str], modality: "Modality", *, on_ray: bool) -> list["AnyItem"]:
+def _read(inputs: Sequence[str | Path], modality: "Modality", *, on_ray: bool) -> list["AnyItem"]:
     from classgraft.features import remote
     from classgraft.readers.inputs import read_inputs
 
-    addresses = [text for text in inputs if remote.is_address(text)]
+    addresses = [text for text in inputs if isinstance(text, str) and remote.is_address(text)]
     if not addresses:
         return list(read_inputs(list(inputs), modality))
     if not on_ray:
         raise InputError(f"{remote.shown(addresses[0])} is in a store. Pass --ray local too.")
     items: list[AnyItem] = []
     for text in inputs:
-        items += (remote.read_remote if text in addresses else read_inputs)(text, modality)
+        if text in addresses:
+            items += remote.read_remote(str(text), modality)
+        else:
+            items += read_inputs([text], modality)
     return items
 
 
 def _labels(
-    inputs: Sequence[str], items: Sequence["AnyItem"], modality: "Modality"
+    inputs: Sequence[str | Path], items: Sequence["AnyItem"], modality: "Modality"
 ) -> list[str] | None:
     """Return each item's class, if the inputs would also serve as examples."""
     from classgraft.readers.examples import read_examples
 
-    if "-" not in inputs:  # Standard input cannot be read twice.
+    if "-" not in map(str, inputs):  # Standard input cannot be read twice.
         with suppress(InputError):
             examples, labels = read_examples(list(inputs), None, modality)
             if [example.name for example in examples] == [item.name for item in items]:

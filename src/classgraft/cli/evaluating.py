@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from classgraft.cli import options, printing
+from classgraft.cli import files, options, printing
 from classgraft.errors import InputError
 
 if TYPE_CHECKING:
+    from classgraft import Classifier
     from classgraft.results.evaluation import Comparison, Evaluation
 
 MOST_KNOWN = 15
@@ -43,8 +44,9 @@ def evaluate(
     """
     if max_drop is not None and not against:
         raise InputError("--max-drop needs a model to compare with. Pass --against OLD.")
-    classifier = options.load(model)
-    older = options.load(against) if against else None
+    files.check_output("html")
+    classifier = _load(model, against)
+    older = _load(against, model) if against else None
     evaluation = classifier.evaluate(list(examples), against=older)
     if html:
         from classgraft.reporting import write_evaluation
@@ -64,6 +66,16 @@ def evaluate(
             raise click.ClickException(
                 f"Older classes lose {comparison.drop:.2f} points, and --max-drop is {max_drop:g}."
             )
+
+
+def _load(model: str, other: str | None) -> "Classifier":
+    """Beside a saved model, the options that say how to open one are for the other."""
+    from classgraft import load
+    from classgraft.storage.folder import find_saved
+
+    if other and find_saved(Path(model)) and not find_saved(Path(other)):
+        return load(model, **options.running_settings())
+    return options.load(model)
 
 
 def _print_evaluation(evaluation: "Evaluation") -> None:

@@ -1,6 +1,7 @@
 """Embeds class names and descriptions, loading the encoder only for text not seen before."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 from safetensors import safe_open
 
 from classgraft import backends, cache, progress
+from classgraft.backends.sources import locate
 from classgraft.core.auto import blend_words
 from classgraft.core.head import Array, unit
 from classgraft.errors import InputError, ModelError
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
 
 IMAGE_ENCODER = "google/siglip2-base-patch16-224"
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-#: IMAGE_ENCODER's vectors for ImageNet's names, from scripts/build_name_vectors.py.
+#: The commit whose vectors for ImageNet's names are shipped, by scripts/build_name_vectors.py.
+SHIPPED_ENCODER = f"{IMAGE_ENCODER}@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 SHIPPED_VECTORS = Path(__file__).with_name("imagenet_names.safetensors")
 BATCH = 64
 
@@ -33,6 +36,13 @@ def prompt(name: str, description: str | None, visual: bool) -> str:
     if description is None:
         return f"{text}." if visual else text
     return f"{text}, {description.lower()}" if visual else f"{text}: {description}"
+
+
+def pinned(encoder: str) -> str:
+    """Return a folder, or a hub id with its commit. Vectors of two commits do not compare."""
+    if Path(encoder).is_absolute() or re.search(r"@[0-9a-f]{40}$", encoder):
+        return encoder
+    return locate(encoder).pinned
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,26 +73,32 @@ class WordEmbedder:
                 "made from such words. Give them names, descriptions or attributes."
             )
         entries = list(catalog.entries)
+        if catalog.encoder != self._pinned:  # Nothing says which commit gave the earlier vectors.
+            rows = list(range(len(entries)))
         for row, vector in zip(rows, self.embed([entries[row] for row in rows]), strict=True):
             entries[row] = replace(entries[row], words=vector)
         if len({np.shape(entry.words) for entry in entries}) > 1:  # type: ignore[arg-type]
             raise ModelError(f"{self.source} is not the encoder that this model was made with.")
-        return replace(catalog, entries=tuple(entries))
+        return replace(catalog, entries=tuple(entries), encoder=self._pinned)
+
+    @cached_property
+    def _pinned(self) -> str:
+        return pinned(self.source)
 
     @cached_property
     def _encoder(self) -> "TextEncoder":
-        return backends.open_text_encoder(self.source, device=self.device)
+        return backends.open_text_encoder(self._pinned, device=self.device)
 
     @cached_property
     def _identity(self) -> str:
         """A folder's files can change under its name, so their stamps are part of the key."""
-        files = sorted(path for path in Path(self.source).rglob("*") if path.is_file())
-        return repr([self.source, *((p.stat().st_size, p.stat().st_mtime_ns) for p in files)])
+        files = sorted(path for path in Path(self._pinned).rglob("*") if path.is_file())
+        return repr([self._pinned, *((p.stat().st_size, p.stat().st_mtime_ns) for p in files)])
 
     def _vectors(self, classes: list[tuple[str, str | None]]) -> Array:
         # Both prompts go into the key, because knowing which applies would take the encoder.
         texts = [(prompt(*item, visual=True), prompt(*item, visual=False)) for item in classes]
-        shipped = _shipped() if self.source == IMAGE_ENCODER else {}
+        shipped = _shipped() if self._pinned == SHIPPED_ENCODER else {}
         found = {text: shipped[text[0]] for text in texts if text[0] in shipped}
         keys = {
             text: hashlib.sha256(ascii(("words", self._identity, text)).encode()).hexdigest()

@@ -31,20 +31,21 @@ _SPLIT = re.compile(r"(?:train|test|val|valid|validation|dev)(?:ing|[-_]\w+)?", 
 
 def read_examples(inputs: Any, labels: Any, modality: Modality) -> tuple[list[Item], list[str]]:
     """Return the inputs and the label of each, as typed. One label may serve for all inputs."""
-    values = as_list(inputs)
     if labels is not None:
-        return _with_labels(inputs if hasattr(inputs, "dtype") else values, labels, modality)
-    examples = [example for value in values for example in _read_source(value, modality)]
+        return _with_labels(inputs, labels, modality)
+    # A text would have no label, so here a string is a path.
+    examples = [example for value in as_list(inputs) for example in _read_source(value, modality)]
     return [item for item, _ in examples], [label for _, label in examples]
 
 
-def _with_labels(values: Any, labels: Any, modality: Modality) -> tuple[list[Item], list[str]]:
+def _with_labels(inputs: Any, labels: Any, modality: Modality) -> tuple[list[Item], list[str]]:
+    values = as_list(inputs)
     if not isinstance(labels, str):
         labels = as_list(labels.tolist() if hasattr(labels, "tolist") else labels)
     if isinstance(labels, str) or len(labels) != len(values) or len(values) == 1:
-        items = read_inputs(values, modality)
+        items = read_inputs(inputs if isinstance(inputs, str) else values, modality)
         return items, read_labels(labels, len(items))
-    # A label each: a text is then never a file, while a folder's images share its label.
+    # A label each: a file is then one text, while a folder's images share its label.
     items, names = [], []
     for at, (value, name) in enumerate(zip(values, read_labels(labels, len(values)), strict=True)):
         found = [as_item(value, modality, at)]

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from classgraft import limits
-from classgraft.errors import InputError
+from classgraft.errors import InputError, notify
 from classgraft.names import listing
 from classgraft.readers.files import (
     STANDARD_INPUT,
@@ -38,6 +38,8 @@ INPUT_HEADINGS = {
         *("body", "review", "comment", "document", "tweet", "texts"),
     ),
 }
+FEATURE_SUFFIXES = (".parquet", ".npy")
+_FILE_SUFFIXES = (*TABLE_SUFFIXES, *TEXT_SUFFIXES, *FEATURE_SUFFIXES)
 _LONGEST_PATH = 4096
 
 
@@ -50,20 +52,25 @@ class Item:
 
 
 def read_inputs(inputs: Any, modality: Modality) -> list[Item]:
-    """Return the inputs in order, with folders and tables expanded. No image is decoded."""
-    values = as_list(inputs)
-    # A column of data holds texts, though one of them may read like the name of a file.
-    is_column = modality == "text" and hasattr(inputs, "dtype")
+    """Return the inputs in order, with folders and tables expanded. No image is decoded.
+
+    To a text model a string is always a text, since it may come from anyone.
+    """
+    if modality == "text" and isinstance(inputs, str) and _looks_like_file(inputs):
+        notify(f"{inputs!r} was taken as a text. To read a file, pass it as a pathlib.Path.")
     items = []
-    for position, value in enumerate(values):
-        if isinstance(value, os.PathLike) or (
-            isinstance(value, str)
-            and (modality == "image" or (not is_column and _names_file(value, len(values))))
-        ):
+    for position, value in enumerate(as_list(inputs)):
+        if isinstance(value, os.PathLike) or (isinstance(value, str) and modality == "image"):
             items += _read_source(value, modality)
         else:
             items.append(as_item(value, modality, position))
     return items
+
+
+def from_arguments(arguments: Sequence[str], modality: Modality | None) -> list[str | Path]:
+    """A command line has only strings, so make paths of those that name a text model's files."""
+    is_text = modality == "text"
+    return [Path(a) if is_text and _names_file(a, len(arguments)) else a for a in arguments]
 
 
 def read_features(source: Any) -> np.ndarray:
@@ -186,16 +193,20 @@ def _is_table_of_paths(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES and not starts_as_image(path)
 
 
+def _looks_like_file(text: str) -> bool:
+    return text.lower().endswith(_FILE_SUFFIXES) and " " not in text and "://" not in text
+
+
 def _names_file(text: str, among: int) -> bool:
-    """Whether a string given to a text model is a file or a folder, and not itself the text."""
+    """Whether an argument for a text model is a file or a folder, and not itself the text."""
     if text == "-" or text.startswith(("/dev/fd/", "/dev/stdin")):
         return among == 1
     if len(text) > _LONGEST_PATH or "\0" in text or not re.search(r"\w", text):
         return False
     suffix = os.path.splitext(text)[1].lower()  # noqa: PTH122  (Path is slow in bulk.)
     has_slash = "/" in text or os.sep in text
-    if suffix in TABLE_SUFFIXES or suffix in TEXT_SUFFIXES:
-        return exists(as_path(text)) or (among == 1 and " " not in text and "://" not in text)
+    if suffix in _FILE_SUFFIXES:
+        return exists(as_path(text)) or (among == 1 and _looks_like_file(text))
     # Among other texts `tests` is a text, whatever folders there are. `tests/` is not.
     if not (among == 1 or has_slash) or not exists(path := as_path(text)):
         return False

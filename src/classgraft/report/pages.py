@@ -1,6 +1,6 @@
 """Fills the templates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -41,8 +41,9 @@ def evaluation_page(
     explanations: Sequence["Explanation"],
     samples: ClassSamples,
     mistakes: Sequence[Sequence[Sample]],
+    files: Container[str] = (),
 ) -> str:
-    """`mistakes` holds inputs for each of the evaluation's first confusions."""
+    """`mistakes` holds inputs for each of the evaluation's first confusions, and `files` paths."""
     return _render(
         "page.html",
         **_measured(evaluation),
@@ -50,6 +51,7 @@ def evaluation_page(
         n_known=evaluation.n_known,
         samples=samples,
         mistakes=mistakes,
+        files=files,
     )
 
 
@@ -71,7 +73,7 @@ def _measured(evaluation: "Evaluation") -> dict[str, Any]:
 
 
 def _render(template: str, **values: Any) -> str:
-    absent = {"evaluation": None, "explanations": (), "mistakes": ()}
+    absent = {"evaluation": None, "explanations": (), "mistakes": (), "files": ()}
     bounds = {"most_rows": MOST_ROWS, "most_illustrated": MOST_ILLUSTRATED}
     html = _templates().get_template(template).render(absent | bounds | values)
     # A file name that is not valid Unicode could not be written.

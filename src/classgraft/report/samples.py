@@ -3,15 +3,20 @@
 import base64
 import io
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from classgraft.readers.folders import IMAGE_SUFFIXES, TEXT_SUFFIXES
 
 if TYPE_CHECKING:
     from classgraft.readers.inputs import Item
 
 SIDE = 192
 CHARACTERS = 240
+_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES | TEXT_SUFFIXES))
+_PATH = re.compile(rf"[/~]|[a-z]:[\\/]|\\\\|.*(?:{_SUFFIX})$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,10 @@ def excerpt(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1].rstrip() + "…"
 
 
-def without_folders(name: str) -> str:
-    """An input's name, less the folders that would tell a stranger about this machine."""
-    is_absolute = re.match(r"[/~]|[A-Za-z]:[\\/]|\\\\", name)
-    return excerpt(re.split(r"[\\/]", name)[-1] if is_absolute else name, CHARACTERS)
+def without_folders(name: str, files: Container[str] = ()) -> str:
+    """An input's name, less the folders that would tell a stranger about this machine.
+
+    A text keeps its slashes. `files` are names that are known to be no texts.
+    """
+    is_file = name in files or _PATH.match(name)
+    return excerpt(re.split(r"[\\/]", name)[-1] if is_file else name, CHARACTERS)

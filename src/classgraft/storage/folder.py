@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -16,6 +16,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from classgraft import backends
+from classgraft.backends import sources
 from classgraft.backends.base import Backend
 from classgraft.core.head import Head
 from classgraft.errors import ModelError, SaveError, notify
@@ -37,6 +38,8 @@ from classgraft.storage.manifest import (
 )
 
 _GRAPH = "model.onnx"
+#: Where a model keeps an encoder that no hub holds. No hub id starts with a dot.
+_ENCODER = "./encoder"
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +85,10 @@ def open_saved(path: Path, device: str | None) -> Saved | None:
             except (ModelError, OSError):
                 if not os.access(folder, os.W_OK):
                     raise
-        with journal.settled(folder):
-            return _read(path, folder, device)
+        with journal.settled(beside(path)) if _is_onnx(path) else nullcontext():
+            folder = find_saved(path) or folder
+            with journal.settled(folder):
+                return _read(path, folder, device)
     except OSError as error:
         raise ModelError(f"Cannot read the model in {path}: {error.strerror}.") from error
 
@@ -122,8 +127,11 @@ def save_model(
         # The backbone's own text tower may be a path, which moves with the folder.
         if backend.backbone and document["encoder"] == backend.backbone.text_tower:
             document["encoder"] = None
+        elif Path(document["encoder"]).is_absolute():
+            _copy_encoder(Path(document["encoder"]), staging / _ENCODER)
+            document["encoder"] = _ENCODER
         (staging / STATE).write_bytes(save(arrays))
-        card_name = _free_card_name(path)
+        card_name = _free_card_name(find_saved(path) or path)
         (staging / card_name).write_text(card, encoding="utf-8")
         about = {"lineage": history.lineage, "family": backend.family, "backend": settings}
         manifest = write_manifest(staging, about | document, card_name)
@@ -188,6 +196,15 @@ def _replace_graph(path: Path, write: Callable[[Path], None], check: Callable[[]
                 _discard(stale)
 
 
+def _copy_encoder(source: Path, target: Path) -> None:
+    files = list(sources.model_files(source))
+    # A manifest of release 0.1 can name any folder, or one that is not on this machine.
+    if any(path.suffix in sources.CHECKPOINT_SUFFIXES for path in files):
+        for path in files:
+            (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target / path.relative_to(source))
+
+
 def _files(path: Path, folder: Path, manifest: dict[str, Any]) -> dict[str, Path]:
     return model_files(folder, manifest) | ({_GRAPH: path} if _is_onnx(path) else {})
 
@@ -221,7 +238,9 @@ def _read(path: Path, folder: Path, device: str | None, *, closely: bool = False
         raise damaged(folder, f"{MANIFEST} does not fit the model ({error})") from error
     if manifest["encoder"] is None and backend.backbone:
         catalog = replace(catalog, encoder=str(backend.backbone.text_tower))
-        snapshot = replace(snapshot, state=replace(snapshot.state, catalog=catalog))
+    elif manifest["encoder"] == _ENCODER:
+        catalog = replace(catalog, encoder=str(folder.resolve() / _ENCODER))
+    snapshot = replace(snapshot, state=replace(snapshot.state, catalog=catalog))
 
     history = History(path.resolve(), revisions={path.resolve(): {_revision(manifest, now)}})
     history = replace(history, lineage=manifest.get("lineage", history.lineage))

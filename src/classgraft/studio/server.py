@@ -1,6 +1,7 @@
 """The web server. It listens on loopback, and answers only its own page."""
 
 import json
+import mimetypes
 import socket
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,9 @@ def server(studio: Studio, listener: socket.socket) -> uvicorn.Server:
 
 
 def application(studio: Studio, port: int) -> Starlette:
+    # Windows' registry may give these other types, and a browser then refuses them.
+    for suffix, kind in {".js": "text/javascript", ".css": "text/css"}.items():
+        mimetypes.add_type(kind, suffix)
     hosts = {f"{name}:{port}".removesuffix(":80") for name in (HOST, "localhost")}
 
     async def guard(request: Request, onward: RequestResponseEndpoint) -> Response:
