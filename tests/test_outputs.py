@@ -2,6 +2,7 @@ import csv
 import errno
 import os
 import stat
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -87,3 +88,10 @@ def test_any_text_reads_back(tmp_path_factory, suffix, texts):
     rows = [[f"c{at}", text] for at, text in enumerate(texts)]
     write_table(path, ["name", "description"], rows)
     assert read_table(path, ["name"]).rows == rows
+
+
+def test_excel_takes_no_part_of_a_name_for_an_escape(tmp_path):
+    write_table(tmp_path / "t.xlsx", ["name"], [["tile_x0012_y0034.png"]])
+    with zipfile.ZipFile(tmp_path / "t.xlsx") as workbook:
+        assert any(b"tile_x005F_x0012_y" in workbook.read(part) for part in workbook.namelist())
+    assert read_table(tmp_path / "t.xlsx", ["name"]).rows == [["tile_x0012_y0034.png"]]

@@ -21,7 +21,8 @@ SHEET_ROWS = 1_048_576
 MANIFEST = "classgraft.json"
 
 _SHEET_COLUMNS, _SHEET_CELL = 16_384, 32_767
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+# What XML cannot hold, and an underscore that Excel would take for the start of an escape.
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")
 _LIBRARY_FILE = re.compile(r".*(?:config|token|vocab|modules|\.index).*\.json")
 _Rows = Iterable[Sequence[Any]]

@@ -158,10 +158,11 @@ def _labels(
 
 def _cluster(classifier: "Classifier", model: str, address: str) -> "Cluster":
     from classgraft.features.cluster import Cluster
+    from classgraft.readers.classes import read_names
 
     settings = options.opening_settings() | {"device": options.setting("device", "cpu")}
-    # Workers start in other folders.
-    settings["classes"] = settings["classes"] and settings["classes"].absolute()
+    # Workers start in other folders, and know no --encoding.
+    settings["classes"] = settings["classes"] and read_names(settings["classes"])
     if Path(model).exists():
         model = str(Path(model).absolute())
     gpus = int(settings["device"].startswith("cuda"))

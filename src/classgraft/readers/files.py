@@ -1,19 +1,13 @@
-"""Turning a file, or standard input, into bytes and text."""
+"""Turning a file, or standard input, into bytes."""
 
 import os
 import sys
 from pathlib import Path
 
 from classgraft import limits
-from classgraft.errors import InputError, notify
+from classgraft.errors import InputError
 
 STANDARD_INPUT = Path("-")
-# Unicode, and what Excel writes in the most places. Given more code pages that look alike,
-# chardet takes one for another in a short table.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"),
-    *("cp1252", "cp1251", "cp932", "gb18030", "cp949"),
-)
 
 
 def as_path(value: str | os.PathLike[str]) -> Path:
@@ -44,18 +38,3 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {source_name(path)}: {error.strerror}.") from error
     limits.check_table_bytes(len(data), source_name(path))
     return data
-
-
-def decode(data: bytes, source: str) -> str:
-    """Return the text, with a line feed at each line's end."""
-    import chardet
-
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
-    encoding = found["encoding"] or "utf-8"
-    try:
-        text = data.decode(encoding)
-    except UnicodeError as error:
-        raise InputError(f"{source} is not text in a known encoding. Save it as UTF-8.") from error
-    if not (text.isascii() or encoding.lower().startswith("utf")):
-        notify(f"{source} was read as {encoding}. If letters look wrong, save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")

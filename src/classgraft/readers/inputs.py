@@ -13,10 +13,10 @@ import numpy as np
 from classgraft import limits
 from classgraft.errors import InputError, notify
 from classgraft.names import listing
+from classgraft.readers.decoding import decode
 from classgraft.readers.files import (
     STANDARD_INPUT,
     as_path,
-    decode,
     exists,
     read_bytes,
     source_name,
