@@ -187,7 +187,7 @@ class SavedBackend(Backend):
         self.family, self.classes, self.head = family, tuple(classes), head
         self.origin, self.precision = settings["origin"], settings["precision"]
         self.loader = settings["loader"]
-        self._options = Options(ANY_NAMES, device, layers=settings.get("layers"))
+        self._options = Options(device=device, layers=settings.get("layers"))
         self._load = _Once(partial(self._open, folder, settings, device))
         self.backbone = settings["backbone"] and SavedBackbone(
             folder, settings, device, self._own_backbone
@@ -202,7 +202,7 @@ class SavedBackend(Backend):
         else:
             source = folder / "model.onnx" if self.family == "onnx" else folder
             with explained(f"The model in {folder} is not the one that was saved. Load it again"):
-                backend = open_with(source, self._options)
+                backend = open_with(source, replace(self._options, classes=ANY_NAMES))
         backend.origin, backend.head, backend.classes = self.origin, self.head, self.classes
         return backend
 
@@ -211,7 +211,7 @@ class SavedBackend(Backend):
         is_unsaid = self.family == "timm" and self.head.multi_label
         source = path / "model.onnx" if self.family == "onnx" and path.is_dir() else path
         with explained("Cannot open it"):
-            return open_with(source, replace(self._options, classes=None, multi_label=is_unsaid))
+            return open_with(source, replace(self._options, multi_label=is_unsaid))
 
     def own_head(self) -> Head:
         """Read the head in a saved module's state."""
