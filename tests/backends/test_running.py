@@ -63,7 +63,7 @@ def test_external_data_behind_the_hub_caches_links(store, tmp_path):
 
 
 def test_no_other_link_is_followed_to_external_data(tmp_path):
-    with pytest.raises(cg.ClassgraftError, match=r"link|outside"):
+    with pytest.raises(cg.ClassgraftError, match="outside its folder"):
         cg.load(linked_onnx(tmp_path, "private"), classes=CLASSES, image_size=SIZE)
 
 

@@ -1,6 +1,7 @@
 """A text's scores are the model's own for that text alone, whatever shares its batch."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers
@@ -64,3 +65,24 @@ def test_padding_changes_no_logit(case, tmp_path):
         found.append(cg.load(tmp_path / "model.onnx", cache=False))
     for each in found:
         assert_allclose(each.scores(TEXTS)[:, :-1], np.stack(alone), atol=1e-5)
+
+
+def test_a_text_too_short_to_run_alone_keeps_its_padding():
+    config = transformers.CanineConfig(
+        num_attention_heads=2, id2label=dict(enumerate(INTENTS)), **SIZES
+    )
+    original = models.seeded(lambda: transformers.CanineForSequenceClassification(config))
+    model = cg.load(original, preprocess=transformers.CanineTokenizer())
+    assert np.isfinite(model.scores(["a", "top up"])).all()
+
+
+def test_an_onnx_graph_reads_its_tokenizers_whole_window(tmp_path):
+    words = tokenizer()
+    words.model_max_length = 700
+    model = cg.load(models.saved(tmp_path, classifier("GPT2"), words))
+    model.export(tmp_path / "model.onnx")
+    graph = onnx.load(tmp_path / "model.onnx")
+    del graph.metadata_props[:]  # As another tool would write it.
+    onnx.save(graph, tmp_path / "model.onnx")
+    texts = ["card " * 600 + "lost"]
+    assert_allclose(cg.load(tmp_path / "model.onnx").scores(texts), model.scores(texts), atol=1e-5)

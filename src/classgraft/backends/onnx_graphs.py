@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from classgraft.backends.base import Batch
-from classgraft.backends.sources import inside
 from classgraft.core.head import Array
 from classgraft.errors import ModelError, require
 
@@ -51,17 +50,21 @@ class Session:
 def read(path: Path) -> Any:
     """Load a graph with its external data.
 
-    onnx follows no link, lest a model read other files. The hub's cache is all links, so those
-    into its `blobs` folders are followed here.
+    No link is followed out of its folder, lest a model read other files. But the hub's cache is
+    all links, into `blobs` folders, which onnx alone would refuse.
     """
     model, external = onnx.load(path, "protobuf", False), onnx.external_data_helper
-    stores = [parent / "blobs" for parent in path.parent.resolve().parents]
+    folder = path.parent.resolve()
+    allowed = [folder, *(parent / "blobs" for parent in folder.parents)]
     for tensor in filter(external.uses_external_data, external._get_all_tensors(model)):
-        folder, location = path.parent, next(e for e in tensor.external_data if e.key == "location")
-        blob = inside(folder, location.value).resolve()
-        if any(map(blob.is_relative_to, stores)):
-            folder, location.value = blob.parent, blob.name
-        external.load_external_data_for_tensor(tensor, str(folder))
+        location = next(entry for entry in tensor.external_data if entry.key == "location")
+        data = (folder / location.value).resolve()
+        if not any(map(data.is_relative_to, allowed)):
+            raise ModelError(
+                f"The data of {path}, {location.value!r}, lies outside its folder. Copy it there."
+            )
+        location.value = data.name
+        external.load_external_data_for_tensor(tensor, str(data.parent))
         tensor.data_location = onnx.TensorProto.DEFAULT
         del tensor.external_data[:]
     return model

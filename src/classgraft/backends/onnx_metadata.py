@@ -102,7 +102,9 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
         if preprocess is None:
             return Untokenized([5] * (sides[0] or 8), names)
         names = list(dict.fromkeys([*names, "attention_mask"]))  # It marks the padding.
-        window = sides[0] or min(preprocess.model_max_length, 512)
+        # A tokenizer with no limit claims a huge one.
+        limit = preprocess.model_max_length
+        window = sides[0] or (limit if limit < 2**32 else 512)
         return from_tokenizer(preprocess, names, window, fill=bool(sides[0]))
     if len(values) > 1 or graphs.dtype(values[0]).kind != "f":
         listed = ", ".join(f"{value.name} ({graphs.dtype(value)})" for value in values)

@@ -12,19 +12,19 @@ from classgraft.backends.preprocessing import Preprocessor
 from classgraft.core.head import Array
 
 Run = Callable[[Batch], Array]
-_TEXTS = ["a", "Where is my card? I asked for it 12 days ago."]
+_TEXTS = ["a", "Where is my new card?", "Where is my card? I asked for it 12 days ago, and now."]
 
 
 def leaks_padding(run: Run, preprocessor: Preprocessor) -> bool:
     """Say whether a short text has other features beside a long one than it has alone."""
     if not hasattr(preprocessor, "fits"):
         return False
-    alone, together = preprocessor(_TEXTS[:1]), preprocessor(_TEXTS)
-    mask = alone.get("attention_mask")
+    mask = preprocessor(_TEXTS[:1]).get("attention_mask")
     if mask is None or not mask.all():  # A model that pads a lone text too was trained so.
         return False
-    own = run(alone)[0]
-    return bool(np.linalg.norm(run(together)[0] - own) > 1e-4 * np.linalg.norm(own))
+    batch = preprocessor(_TEXTS)
+    own = without_padding(run, batch)
+    return bool(np.linalg.norm(run(batch) - own) > 1e-4 * np.linalg.norm(own))
 
 
 def without_padding(run: Run, batch: Batch) -> Array:
@@ -34,5 +34,9 @@ def without_padding(run: Run, batch: Batch) -> Array:
     parts = []
     for length in np.unique(lengths):
         rows = np.flatnonzero(lengths == length)
-        parts.append(run({name: values[rows][:, mask[rows[0]]] for name, values in batch.items()}))
+        padded = {name: values[rows] for name, values in batch.items()}
+        try:
+            parts.append(run({name: values[:, mask[rows[0]]] for name, values in padded.items()}))
+        except RuntimeError:  # A model that pools its tokens, such as Funnel, needs a few of them.
+            parts.append(run(padded))
     return np.concatenate(parts)[np.argsort(np.argsort(lengths, kind="stable"))]
