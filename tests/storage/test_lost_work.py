@@ -171,7 +171,8 @@ def test_a_copy_with_other_line_ends_opens_without_a_framework(bert, tmp_path):
 @pytest.mark.parametrize("kind", ["bert", "graph"])
 def test_the_second_of_two_loads_cannot_save_over_the_first(request, kind):
     path, inputs = request.getfixturevalue(kind), TEXTS if kind == "bert" else IMAGES
-    first, second = (cg.load(path).refine([one], "new") for one in inputs[2:4])
+    examples = [cg.load(path).embed([one]) for one in inputs[2:4]]
+    first, second = (cg.load(path).refine(one, "new") for one in examples)
     first.save(path)
     with pytest.raises(cg.SaveError, match="Load it again"):
         second.save(path)
@@ -222,6 +223,18 @@ def test_a_save_names_the_private_files_and_keeps_them_private(request, kind):
         later(path)
     [state] = path.parent.rglob("classgraft.safetensors")
     assert stat.S_IMODE(state.stat().st_mode) == 0o400
+
+
+def test_a_graph_keeps_its_encoder_through_saves_in_place(tmp_path):
+    how = {"classes": models.CLASSES, "encoder": models.encoder_folder(tmp_path / "words")}
+    path = tmp_path / "m.onnx"
+    cg.load(models.onnx_file(tmp_path / "base.onnx"), **how).add(["zebra"]).save(path)
+    shutil.rmtree(how["encoder"])
+    model = cg.load(path, cache=False)
+    for shift in (1, 2):
+        model.balance(shift).save(path)
+    model.add(["pagoda"]).save(path)
+    assert cg.load(path, cache=False).add(["dahlia"]).added == ["zebra", "pagoda", "dahlia"]
 
 
 def test_a_local_encoder_moves_with_the_model_and_its_path_does_not(tmp_path):

@@ -38,7 +38,7 @@ def reopen(
     *,
     device: str | None = None,
 ) -> Backend:
-    """Open a folder that `Backend.write` filled, given its known `classes` and `head`."""
+    """Open the folder or graph that `Backend.write` made, given its known `classes` and `head`."""
     folder = Path(folder).resolve()
     with explained(f"The settings in {folder} are damaged"):
         if family == BareBackend.family:
@@ -187,6 +187,7 @@ class SavedBackend(Backend):
         self.family, self.classes, self.head = family, tuple(classes), head
         self.origin, self.precision = settings["origin"], settings["precision"]
         self.loader = settings["loader"]
+        self._source = folder / "model.onnx" if family == "onnx" and folder.is_dir() else folder
         self._options = Options(device=device, layers=settings.get("layers"))
         self._load = _Once(partial(self._open, folder, settings, device))
         self.backbone = settings["backbone"] and SavedBackbone(
@@ -200,18 +201,16 @@ class SavedBackend(Backend):
 
             backend = StateBackend(folder, settings, _load_backbone(folder, settings, device))
         else:
-            source = folder / "model.onnx" if self.family == "onnx" else folder
             with explained(f"The model in {folder} is not the one that was saved. Load it again"):
-                backend = open_with(source, replace(self._options, classes=ANY_NAMES))
+                backend = open_with(self._source, replace(self._options, classes=ANY_NAMES))
         backend.origin, backend.head, backend.classes = self.origin, self.head, self.classes
         return backend
 
-    def as_it_is(self, path: Path) -> Backend:
+    def as_it_is(self) -> Backend:
         """Open the library's files with the head and the names that they hold now."""
         is_unsaid = self.family == "timm" and self.head.multi_label
-        source = path / "model.onnx" if self.family == "onnx" and path.is_dir() else path
         with explained("Cannot open it"):
-            return open_with(source, replace(self._options, multi_label=is_unsaid))
+            return open_with(self._source, replace(self._options, multi_label=is_unsaid))
 
     def own_head(self) -> Head:
         """Read the head in a saved module's state."""

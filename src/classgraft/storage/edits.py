@@ -43,7 +43,7 @@ def adopted(
         return None
 
     try:
-        own = backend.as_it_is(path)
+        own = backend.as_it_is()
     except ClassgraftError as error:
         cause = f"{listing(files)} changed, and it no longer opens ({str(error).rstrip('.')})"
         raise damaged(path, cause) from error

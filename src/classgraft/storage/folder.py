@@ -128,7 +128,9 @@ def save_model(
         if backend.backbone and document["encoder"] == backend.backbone.text_tower:
             document["encoder"] = None
         elif Path(document["encoder"]).is_absolute():
-            _copy_encoder(Path(document["encoder"]), staging / _ENCODER)
+            # A graph's state moves at each save, and a loaded model must still find its encoder.
+            home = staging.parent if _is_onnx(path) else staging
+            _copy_encoder(Path(document["encoder"]), home / _ENCODER)
             document["encoder"] = _ENCODER
         (staging / STATE).write_bytes(save(arrays))
         card_name = _free_card_name(find_saved(path) or path)
@@ -191,6 +193,10 @@ def _replace_graph(path: Path, write: Callable[[Path], None], check: Callable[[]
                 # The new state replaces a copy of the old, and so keeps its files' modes.
                 Path(shutil.copytree(earlier, scratch / "copy")).rename(folder)
             journal.replace_model(folder, lambda staging: _copy_into(draft, staging))
+            if (scratch / _ENCODER).exists():
+                with suppress(FileNotFoundError):
+                    (beside(path) / _ENCODER).rename(scratch / "earlier")
+                (scratch / _ENCODER).rename(beside(path) / _ENCODER)
             graph.replace(target)
             for stale in set(beside(path).glob("[!.]*")) - {folder}:
                 _discard(stale)
@@ -227,7 +233,7 @@ def _read(path: Path, folder: Path, device: str | None, *, closely: bool = False
         snapshot = decode(manifest, load(content))
         catalog = snapshot.state.catalog
         backend = backends.reopen(
-            folder.absolute(),
+            path,
             manifest["family"],
             manifest["backend"],
             catalog.names[: catalog.n_known],
@@ -239,7 +245,8 @@ def _read(path: Path, folder: Path, device: str | None, *, closely: bool = False
     if manifest["encoder"] is None and backend.backbone:
         catalog = replace(catalog, encoder=str(backend.backbone.text_tower))
     elif manifest["encoder"] == _ENCODER:
-        catalog = replace(catalog, encoder=str(folder.resolve() / _ENCODER))
+        home = beside(path) if _is_onnx(path) else folder
+        catalog = replace(catalog, encoder=str(home.resolve() / _ENCODER))
     snapshot = replace(snapshot, state=replace(snapshot.state, catalog=catalog))
 
     history = History(path.resolve(), revisions={path.resolve(): {_revision(manifest, now)}})
