@@ -15,7 +15,7 @@ from classgraft.backends.labels import ANY_NAMES
 from classgraft.backends.opening import open_backbone, open_with
 from classgraft.backends.options import Options
 from classgraft.backends.preprocessing import ImagePreprocessing, Preprocessor
-from classgraft.backends.sources import explained, read_json
+from classgraft.backends.sources import explained, locate, read_json
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -244,8 +244,11 @@ def _load_backbone(folder: Path, settings: dict[str, Any], device: str | None) -
 
         return read_backbone(folder / BACKBONE_FOLDER, device)
     if own["kind"] == "unit":
-        from classgraft.backends.sources import locate
         from classgraft.backends.towers import open_image_tower
 
         return open_image_tower(locate(folder / BACKBONE_FOLDER), device, unit_length=True)
+    if own["modality"] == "text":
+        from classgraft.backends import sentences
+
+        return sentences.open_backbone(locate(folder / BACKBONE_FOLDER), device, own["kind"])
     return open_backbone(folder / BACKBONE_FOLDER, device=device)

@@ -57,27 +57,31 @@ class Untokenized(Texts):
 class Tokens(Texts):
     """A `tokenizers.Tokenizer` whose padding and truncation are fixed, so threads can share it."""
 
-    def __init__(self, tokenizer: Any, names: Sequence[str]) -> None:
-        self.tokenizer, self.names = tokenizer, list(names)
+    def __init__(self, tokenizer: Any, names: Sequence[str], prompt: str = "") -> None:
+        self.tokenizer, self.names, self.prompt = tokenizer, list(names), prompt
         self.description = _describe(tokenizer.truncation["max_length"])
+        if prompt:
+            self.description += f", after the prompt {prompt!r}"
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Tokens":
         from tokenizers import Tokenizer
 
-        return cls(Tokenizer.from_str(json.dumps(fields["tokenizer"])), fields["inputs"])
+        tokenizer = Tokenizer.from_str(json.dumps(fields["tokenizer"]))
+        return cls(tokenizer, fields["inputs"], fields.get("prompt", ""))
 
     def to_json(self) -> dict[str, Any]:
-        return {"text": {"inputs": self.names, "tokenizer": json.loads(self.tokenizer.to_str())}}
+        tokenizer = json.loads(self.tokenizer.to_str())
+        return {"text": {"inputs": self.names, "prompt": self.prompt, "tokenizer": tokenizer}}
 
     def identity(self) -> bytes:
         return _identity(self, self.tokenizer)
 
     def fits(self, text: str) -> bool:
-        return not self.tokenizer.encode(text).overflowing
+        return not self.tokenizer.encode(self.prompt + text).overflowing
 
     def convert(self, texts: list[str]) -> Batch:
-        encodings = self.tokenizer.encode_batch(texts)
+        encodings = self.tokenizer.encode_batch([self.prompt + text for text in texts])
         return {
             name: np.array([getattr(encoding, _FIELDS[name]) for encoding in encodings], np.int64)
             for name in self.names
