@@ -62,6 +62,20 @@ def test_every_count_in_a_saved_timm_config_agrees(tmp_path):
     assert list(json.loads(text)["label_descriptions"]) == [*CLASSES, NEW]
 
 
+def test_a_timm_config_describes_its_classes(tmp_path):
+    ids = [f"/m/0{row}x" for row in range(len(CLASSES))]
+    plain, source = (models.timm_folder(tmp_path / name, ids) for name in ("plain", "source"))
+    descriptions = dict(zip(ids, CLASSES, strict=True))
+    edit(source / "config.json", label_descriptions=descriptions)
+    encoder = models.encoder_folder(tmp_path / "encoder")
+    found = cg.load(source, encoder=encoder).add(["zebra"])
+    told = cg.load(plain, encoder=encoder, knowledge=descriptions).add(["zebra"])
+    assert_allclose(found.weights, told.weights)
+    assert found.classes[:-1] == ids
+    own = cg.load(source, knowledge={ids[0]: "a pony"}).catalog.entries
+    assert [entry.description for entry in own[:2]] == ["a pony", "tiger"]
+
+
 def test_a_stale_count_in_the_source_never_gives_a_random_head(tmp_path):
     edit(models.timm_folder(tmp_path / "timm") / "config.json", model_args={"num_classes": 5})
     labels = {"id2label": dict(enumerate("abc")), "label2id": {}}

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -94,7 +95,7 @@ def load(
         preprocess=preprocess,
         multi_label=multi_label,
     )
-    catalog = _catalog(backend.classes, backend.backbone, knowledge, encoder)
+    catalog = _catalog(backend.classes, backend.backbone, knowledge, encoder, backend.descriptions)
     model = _fresh(backend, catalog, device, cache, precision)
     return replace(model, _history=History(path.resolve())) if path and exists(path) else model
 
@@ -178,12 +179,19 @@ def _fresh(
     return Classifier(backend, source, words, state, synthesize(backend.head, state))
 
 
-def _catalog(names: Any, backbone: Backbone | None, knowledge: Any, encoder: Any) -> Catalog:
+def _catalog(
+    names: Any,
+    backbone: Backbone | None,
+    knowledge: Any,
+    encoder: Any,
+    descriptions: Mapping[str, str] = Backend.descriptions,
+) -> Catalog:
     limits.check_class_count(len(names), "The model")
     tower = backbone.text_tower if backbone else None
     usual = TEXT_ENCODER if backbone and backbone.modality == "text" else SHIPPED_ENCODER
     chosen = _located(encoder) if encoder else tower or usual
-    entries, is_tower = tuple(map(Entry, unique_names(names))), chosen == tower
+    entries = tuple(map(Entry, unique_names(names), map(descriptions.get, names)))
+    is_tower = chosen == tower
     # The tower must stay at the backbone's commit. Any other encoder is pinned at its first use.
     chosen = pinned(chosen) if is_tower else chosen
     return _described(Catalog(entries, len(entries), chosen, shared_words=is_tower), knowledge)
