@@ -12,7 +12,8 @@ from classgraft.backends.preprocessing import Preprocessor
 from classgraft.core.head import Array
 
 Run = Callable[[Batch], Array]
-_TEXTS = ["a", "Where is my new card?", "Where is my card? I asked for it 12 days ago, and now."]
+# Where a model pools its tokens in pairs or fours, only some lengths leak.
+_TEXTS = ["a", "a b c d", "a b c d e", "Where is my card? I asked for it 12 days ago."]
 
 
 def leaks_padding(run: Run, preprocessor: Preprocessor) -> bool:
