@@ -1,6 +1,7 @@
 """The server answers its own page, about its own folder, and nothing else."""
 
 import io
+import mimetypes
 import os
 import sys
 
@@ -133,3 +134,12 @@ def test_the_command_names_what_is_wrong(image_model, photos, tmp_path):
     assert "no images" in error(image_model, "bare", "--port", 0)
     with server.listen(0) as taken:
         assert "in use" in error(image_model, photos, "--port", taken.getsockname()[1])
+
+
+def test_the_pages_files_keep_their_types_whatever_the_system_says(serving, monkeypatch):
+    mimetypes.init()
+    for suffix in (".js", ".css"):
+        monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")
+    with serving() as client:
+        assert client.get("studio.js").headers["Content-Type"].startswith("text/javascript")
+        assert client.get("studio.css").headers["Content-Type"].startswith("text/css")
