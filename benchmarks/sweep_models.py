@@ -176,8 +176,13 @@ def _transformers_subject(
                     if auto.from_config(config).num_parameters() > _MOST_WEIGHTS:
                         raise ValueError("its default config is too large")
                 processor = make(config)
-                batch = processor(inputs, return_tensors="pt", **settings)
-                logits = torch.no_grad()(lambda model, batch=batch: model(**batch).logits.numpy())
+                # Each input alone, since padding changes some models' logits.
+                batches = [processor([one], return_tensors="pt", **settings) for one in inputs]
+
+                @torch.no_grad()
+                def logits(model: Any, batches: list[Any] = batches) -> Any:
+                    return torch.cat([model(**batch).logits for batch in batches]).numpy()
+
                 model = auto.from_config(config, dtype=torch.float32)
                 return Subject(type(model).__name__, model, processor, inputs, logits, reload)
             except Exception as error:
