@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from classgraft.classifier.teaching import Teacher
     from classgraft.features import Embedded
     from classgraft.readers.decoding import file_encoding
+    from classgraft.results.estimate import Estimate
     from classgraft.results.evaluation import Evaluation
     from classgraft.results.explanation import Explanation
     from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
@@ -31,6 +32,7 @@ __all__ = [
     "Classifier",
     "Embedded",
     "EndpointError",
+    "Estimate",
     "Evaluation",
     "Explanation",
     "InputError",
@@ -51,6 +53,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "classifier.model",
     "Embedded": "features",
+    "Estimate": "results.estimate",
     "Evaluation": "results.evaluation",
     "Explanation": "results.explanation",
     "Match": "results.predictions",

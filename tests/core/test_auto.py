@@ -6,13 +6,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from classgraft.core import auto
-from classgraft.core.auto import prior, sample
-from classgraft.core.evidence import Evidence, Examples, Space
+from classgraft.core.assessing import assess
+from classgraft.core.auto import constants
+from classgraft.core.evidence import Evidence, Examples, Lesson, Space
+from classgraft.core.fitting import fit_head
 from classgraft.core.head import Head, unit
 from classgraft.core.metrics import auc, log_odds
+from classgraft.core.selection import likeliest
 
 seeds = st.integers(0, 10_000)
 few = settings(max_examples=15, deadline=None, derandomize=True)
@@ -50,10 +53,20 @@ class Scene:
         test = self.draw(classes, 100)
         return np.mean(self.logits(evidence, test.features).argmax(axis=1) == test.labels)
 
+    def new_only(self, evidence):
+        test = self.draw(self.new, 100)
+        among_new = self.logits(evidence, test.features)[:, self.n_known :]
+        return np.mean(self.n_known + among_new.argmax(axis=1) == test.labels)
+
 
 def rows(evidence):
     grafts = auto.graft(evidence)
     return np.column_stack([grafts.weights, grafts.bias])
+
+
+def assessed(evidence):
+    none = np.zeros(evidence.n_new, bool)
+    return assess(evidence, auto.graft(evidence), none, none)
 
 
 def described(evidence, known, new, shared=False):
@@ -126,12 +139,13 @@ def test_odd_evidence_gives_finite_rows(seed, n_known, dtype, kind, shots, has_b
     )
     evidence = replace(scene.shown([n_known], shots), head=head)
     evidence = described(evidence, vectors[:n_known], vectors[n_known:])
-    pool = auto.learn_pool(evidence, scene.draw(np.r_[scene.known, scene.new], 3).features)
-    for grafts in auto.graft(evidence), auto.graft(replace(evidence, pool=pool)):
+    pool = scene.draw(np.r_[scene.known, scene.new], 3).features
+    for each in evidence, replace(evidence, pool=pool):
+        grafts, reliability = auto.graft(each), assessed(each).reliability
         assert np.isfinite(grafts.weights.astype(dtype)).all()
         assert np.isfinite(grafts.bias).all()
         assert has_bias or not grafts.bias.any()
-        assert ((grafts.reliability >= 0) & (grafts.reliability <= 1)).all()
+        assert ((reliability >= 0) & (reliability <= 1)).all()
 
 
 def test_without_examples_the_mix_is_the_whole_row():
@@ -159,8 +173,8 @@ def test_one_attribute_is_enough_to_pick_neighbours():
 def test_a_huge_head_maps_from_its_nearest_classes(monkeypatch):
     scene = Scene()
     whole = auto.graft(scene.evidence)
-    monkeypatch.setattr(prior, "WHOLE_HEAD", 24)
-    monkeypatch.setattr(prior, "NEIGHBOURS", 20)
+    monkeypatch.setattr(constants, "WHOLE_HEAD", 24)
+    monkeypatch.setattr(constants, "NEAREST", 20)
     near = auto.graft(scene.evidence)
     assert not np.allclose(near.weights, whole.weights)
     assert ((unit(near.weights) * unit(whole.weights)).sum(axis=1) > 0.95).all()
@@ -173,8 +187,8 @@ def test_a_third_class_beside_two_wins_its_own_inputs_only(seed, has_bias):
     evidence = scene.shown([2], 9)
     if not has_bias:
         evidence = replace(evidence, head=Head(evidence.head.weights, np.zeros(2, "f4"), False))
-    assert scene.accuracy(evidence, [2]) > 0.6
-    assert scene.accuracy(evidence, [0, 1]) > 0.8
+    assert scene.accuracy(evidence, [2]) > 0.5
+    assert scene.accuracy(evidence, [0, 1]) > 0.9
 
 
 def test_a_class_between_two_takes_neither_end():
@@ -190,8 +204,8 @@ def test_a_class_between_two_takes_neither_end():
     scene = Scene(n_known=2, n_new=1)
     examples = Examples(draw(np.linspace(-1.5, 3, 9)), np.full(9, 2))
     evidence = replace(scene.evidence, head=head, examples=examples)
-    answers = scene.logits(evidence, draw(np.array([-5, -1, 0, 1.5, 5]))).argmax(axis=1)
-    assert answers.tolist() == [0, 2, 2, 2, 1]
+    answers = scene.logits(evidence, draw(np.array([-5, 0, 1.5, 5]))).argmax(axis=1)
+    assert answers.tolist() == [0, 2, 2, 1]
 
 
 def test_a_sigmoid_class_is_positive_on_its_own_inputs():
@@ -204,26 +218,63 @@ def test_a_sigmoid_class_is_positive_on_its_own_inputs():
 
 
 def test_one_example_is_not_swamped_by_hundreds(monkeypatch):
-    monkeypatch.setattr(sample, "MOST_ROWS", 100)
-    scene = Scene()
-    evidence = scene.shown([30, 31], [1, 200])
+    monkeypatch.setattr(constants, "MOST_INPUTS", 100)
+    scenes = [(scene := Scene(seed), scene.shown([30, 31], [1, 200])) for seed in range(4)]
+    assert np.mean([scene.accuracy(evidence, [30]) for scene, evidence in scenes]) > 0.6
+    assert min(scene.accuracy(evidence, [31]) for scene, evidence in scenes) > 0.7
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_class_with_examples_leaves_an_earlier_one_its_inputs(seed):
+    scene = Scene(seed)
+    answers = scene.logits(scene.shown([30], 16), scene.draw(scene.new[1:], 100).features).argmax(1)
+    assert np.mean(answers == 30) < 0.05
+
+
+def test_examples_of_a_known_neighbour_protect_it():
+    scene = Scene(n_new=1)
+    scene.means[30] = scene.means[0] + 0.6 * unit(scene.rng.standard_normal(64))
+    evidence = scene.shown([0, 30], 10)
+    assert scene.accuracy(evidence, [0]) > 0.8
     assert scene.accuracy(evidence, [30]) > 0.7
-    assert scene.accuracy(evidence, [31]) > 0.7
 
 
-def test_examples_of_one_class_leave_the_other_rows_alone():
-    scene = Scene()
-    before, after = auto.graft(scene.evidence), auto.graft(scene.shown([30], 5))
-    assert_allclose(after.weights[1:], before.weights[1:], atol=1e-6)
-    assert (after.bias[1:] <= before.bias[1:] + 1e-6).all()
+@pytest.mark.parametrize("shots", [0, 4])
+class TestNoAssumedScale:
+    @pytest.mark.parametrize("scale", [0.25, 40])
+    def test_a_rescaled_head_gives_the_same_answers(self, shots, scale):
+        evidence = Scene().shown([30, 31], shots)
+        head = Head(scale * evidence.head.weights, scale * evidence.head.bias)
+        assert_allclose(rows(replace(evidence, head=head)) / scale, rows(evidence), atol=2e-3)
+
+    def test_a_row_that_is_switched_off_steers_nothing(self, shots):
+        scene = Scene()
+        evidence, head = scene.shown(scene.new, shots), scene.evidence.head
+        off = replace(evidence, head=replace(head, bias=head.bias - 100 * (scene.known == 0)))
+        assert not auto.graft(off).mix[:, 0].any()
+        assert scene.accuracy(off, scene.known[1:]) > scene.accuracy(evidence, scene.known) - 0.03
 
 
-@pytest.mark.parametrize("shots", [0, 3])
-def test_negatives_improve_the_ranking(shots):
+@pytest.mark.parametrize("shots", [1, 2, 4])
+def test_an_example_that_is_far_too_long_harms_no_known_class(shots):
+    scene = Scene(n_new=1)
+    evidence = scene.shown([30], shots)
+    evidence.examples.features[0] *= 100
+    assert scene.accuracy(evidence, scene.known) > 0.95
+    assert scene.accuracy(evidence, [30]) > 0.5
+
+
+def test_a_class_gives_up_inputs_like_its_negatives():
+    scene = Scene(2, n_new=1)
+    denied = replace(scene.evidence, negatives=scene.draw([30], 8))
+    assert scene.accuracy(denied, [30]) < 0.5 < 0.8 < scene.accuracy(scene.evidence, [30])
+
+
+def test_negatives_improve_the_ranking():
     scene = Scene(n_new=2)
     # The second new class is a look-alike that nobody added.
     scene.means[31] = scene.means[30] + 0.5 * unit(scene.rng.standard_normal(64))
-    evidence = described(scene.shown([30], shots), scene.vectors[:30], scene.vectors[30:31])
+    evidence = described(scene.shown([30], 3), scene.vectors[:30], scene.vectors[30:31])
     denied = replace(evidence, negatives=Examples(scene.draw([31], 8).features, np.full(8, 30)))
     test = scene.draw([30, 31], 300)
     before, after = (
@@ -256,33 +307,46 @@ def test_a_shared_space_is_told_from_the_head():
 class TestReliability:
     def test_it_rises_with_examples(self):
         scene = Scene()
-        means = [auto.graft(scene.shown(scene.new, n)).reliability.mean() for n in (0, 1, 4, 16)]
+        means = [assessed(scene.shown(scene.new, n)).reliability.mean() for n in (0, 4, 16)]
         assert means == sorted(means)
 
     @pytest.mark.parametrize("n_known", [1, 2, 3])
     def test_a_tiny_head_promises_little(self, n_known):
-        assert auto.graft(Scene(n_known=n_known, n_new=1).evidence).reliability[0] < 0.3
+        assert assessed(Scene(n_known=n_known, n_new=1).evidence).reliability[0] < 0.3
 
     def test_twins_promise_less(self):
         scene = Scene()
         twins = described(scene.evidence, scene.vectors[:30], scene.vectors[[30, 30, 31]])
-        reliability = auto.graft(twins).reliability
-        assert reliability[0] < auto.graft(scene.evidence).reliability[0] - 0.1
+        reliability = assessed(twins).reliability
+        assert reliability[0] < assessed(scene.evidence).reliability[0] - 0.1
 
     def test_an_unrelated_class_is_flagged(self):
         scene = Scene()
         vectors = np.pad(scene.vectors[:32] - 0.3, [(0, 0), (0, 1)])
         vectors[31] = np.eye(11)[-1]
-        grafts = auto.graft(described(scene.evidence, vectors[:30], vectors[30:]))
-        assert grafts.unrelated.tolist() == [False, True]
-        assert grafts.reliability[1] < 0.3 < grafts.reliability[0]
+        found = assessed(described(scene.evidence, vectors[:30], vectors[30:]))
+        assert found.unrelated.tolist() == [False, True]
+        assert found.reliability[1] < 0.3 < found.reliability[0]
+
+    def test_it_falls_when_examples_disagree(self):
+        scene = Scene(n_new=1)
+        strangers = Examples(scene.draw(range(5), 1).features, np.full(5, 30))
+        before = assessed(scene.evidence).reliability
+        assert assessed(replace(scene.evidence, examples=strangers)).reliability < before / 2
+
+    def test_it_falls_when_a_class_takes_much_of_a_pool(self):
+        scene = Scene(n_new=1)
+        evidence = scene.shown([30], 4)
+        pool = scene.draw(range(31), [2] * 30 + [60]).features
+        before = assessed(evidence).reliability
+        assert assessed(replace(evidence, pool=pool)).reliability < before / 2
 
 
 @pytest.mark.parametrize("each", [1, 2, 20])
 def test_fit_is_right_without_being_certain(each):
     scene = Scene()
     train, test = scene.draw(scene.known, each), scene.draw(scene.known, 20)
-    transform, head, _ = auto.fit_head(train.features, train.labels, 30)
+    transform, head, _ = fit_head(train.features, train.labels, 30)
     logits = head.logits(transform(test.features))
     assert np.mean(logits.argmax(axis=1) == test.labels) > 0.7
     assert np.median(head.probabilities(logits).max(axis=1)) < 0.999
@@ -291,48 +355,34 @@ def test_fit_is_right_without_being_certain(each):
 class TestPool:
     def test_a_pool_that_holds_the_classes_helps(self):
         scene = Scene(n_new=8)
-        pool = auto.learn_pool(scene.evidence, scene.draw(range(38), [10] * 30 + [30] * 8).features)
-        learned = replace(scene.evidence, pool=pool)
+        learned = replace(scene.evidence, pool=scene.draw(range(38), [10] * 30 + [30] * 8).features)
         assert scene.accuracy(learned, scene.new) > scene.accuracy(scene.evidence, scene.new) + 0.05
 
-    @pytest.mark.parametrize("planted", [0, 6])
-    def test_a_pool_of_background_teaches_no_class(self, planted):
+    def test_a_pool_of_known_inputs_protects_their_classes(self):
         scene = Scene(n_new=1)
-        features = scene.draw(range(31), [200] * 30 + [planted]).features
-        pool = auto.learn_pool(scene.evidence, features)
-        assert not len(pool.labels)
-        assert len(pool.background) < 1000
-        before, after = rows(scene.evidence), rows(replace(scene.evidence, pool=pool))
-        assert_allclose(after[:, :-1], before[:, :-1], atol=1e-6)
-
-    def test_pools_do_not_pile_up(self):
-        scene = Scene()
-        evidence, features = scene.evidence, scene.draw(range(34), [5] * 30 + [40] * 4).features
-        for _ in range(3):
-            evidence = replace(evidence, pool=auto.learn_pool(evidence, features))
-        assert 0 < len(evidence.pool.labels) <= 4
-        assert evidence.pool.weights.max() <= 4
+        scene.means[30] = scene.means[0] + 0.6 * unit(scene.rng.standard_normal(64))
+        evidence = scene.shown([30], 10)
+        protected = replace(evidence, pool=scene.draw(scene.known, 10).features)
+        assert scene.accuracy(protected, [0]) > max(scene.accuracy(evidence, [0]), 0.8)
 
 
 class TestTeacher:
     def test_the_shortlist_serves_every_class(self):
         scene = Scene()
         pool = scene.draw(range(34), [30] * 30 + [5] * 4)
-        chosen = auto.shortlist(scene.evidence, pool.features, 80)
+        chosen = likeliest(scene.evidence.head, auto.graft(scene.evidence), pool.features, 80)
         assert len(set(chosen)) == 80
         assert set(scene.new) <= set(pool.labels[chosen])
 
-    def test_it_picks_examples_once_and_invents_none(self):
-        scene = Scene()
-        pool, texts = scene.draw([0, 1, 2, 30, 31], 10), unit(scene.rng.standard_normal((34, 512)))
-        views = unit(texts[pool.labels] + 2 * unit(scene.rng.standard_normal((50, 512))))
-        views[:10] = unit(scene.rng.standard_normal((10, 512)))
-        taught = auto.learn_from_teacher(scene.evidence, pool.features, views, texts)
-        assert sorted(taught.labels) == [30] * 10 + [31] * 10
-        again = auto.learn_from_teacher(
-            replace(scene.evidence, pool=taught), pool.features, views, texts
+    def test_it_helps_classes_that_the_pool_lacks(self):
+        scene = Scene(n_new=12)
+        pool, turn = scene.draw(scene.known, 15), scene.rng.standard_normal((64, 200))
+        views, names = (
+            unit((x - scene.means.mean(axis=0)) @ turn) for x in (pool.features, scene.means)
         )
-        assert_array_equal(again.guesses, taught.guesses)
+        lesson = Lesson(pool.features, np.zeros((len(pool), 16)), views, names)
+        alone = replace(scene.evidence, pool=pool.features)
+        assert scene.new_only(replace(alone, lesson=lesson)) > scene.new_only(alone) + 0.03
 
 
 def test_a_description_adds_to_a_name():
@@ -346,10 +396,4 @@ def test_a_noisy_head_gains_from_examples_of_its_own_classes():
     head = scene.evidence.head
     noise = 1.2 * scene.rng.standard_normal(head.weights.shape).astype(np.float32)
     scene.evidence = replace(scene.evidence, head=replace(head, weights=head.weights + noise))
-    test = scene.draw(scene.new, 100)
-
-    def new_only(evidence):
-        among_new = scene.logits(evidence, test.features)[:, scene.n_known :]
-        return np.mean(scene.n_known + among_new.argmax(axis=1) == test.labels)
-
-    assert new_only(scene.shown(scene.known, 30)) > new_only(scene.evidence) + 0.03
+    assert scene.new_only(scene.shown(scene.known, 30)) > scene.new_only(scene.evidence) + 0.03

@@ -35,7 +35,7 @@ def test_auc_counts_ties_as_scikit_learn_does(rng):
 def test_the_trade_off_foretells_each_setting_of_the_dial(rng, has_bias):
     head = Head(rng.standard_normal((5, 6)), np.zeros(5), has_bias)
     mix = rng.dirichlet(np.ones(5), 2)
-    grafts = Grafts(mix @ head.weights, np.zeros(2), mix, np.ones(2), np.zeros(2, bool))
+    grafts = Grafts(mix @ head.weights, np.zeros(2), mix)
     features, labels = rng.standard_normal((60, 6)), np.arange(60) % 7
 
     def logits(shift):

@@ -58,14 +58,16 @@ def build(kind, scratch, folder):
     inputs, rng = INPUTS[model.modality](), np.random.default_rng(0)
     model = model.add({name: rng.random(4) for name in [*model.classes, "tuned"]})
     model = model.refine(inputs[:1], ["tuned"], method="paper")
-    model = model.add({"lasso": rng.random(4)}, method="paper").add({"zèbre": rng.random(4)})
+    model = model.add({"zèbre": rng.random(4)})
     if kind == "head":
         model.save(scratch / "so-far")
         model = cg.load(scratch / "so-far", encoder=TEXT_ENCODER).add(
             {"okapi": "a striped giraffe"}
         )
     model = model.refine(inputs[1:3], ["zèbre"] * 2, negatives={"zèbre": inputs[3:4]})
-    model = model.refine(unlabelled=inputs).balance(0.5)
+    teacher = cg.Teacher(rng.random((len(inputs), 3)), {c: rng.random(3) for c in model.classes})
+    model = model.refine(unlabelled=inputs, teacher=teacher).balance(0.5)
+    model = model.add({"lasso": rng.random(4)}, method="paper")
     model.save(folder / "model")
     answers = {"classes": model.classes, "scores": model.scores(inputs).tolist()}
     (folder / "answers.json").write_text(json.dumps(answers) + "\n")
@@ -89,6 +91,26 @@ def check(folder, scratch):
 )
 def test_a_released_folder_opens_and_goes_on_learning(folder, tmp_path):
     check(folder, tmp_path)
+
+
+def test_format_1_keeps_what_its_pool_taught(tmp_path):
+    from safetensors.numpy import load_file
+
+    from classgraft.storage.format import decode
+
+    folder = FIXTURES / "format-1" / "head" / "model"
+    arrays = load_file(folder / "classgraft.safetensors")
+    guess = arrays["pool.background"][:1] + 1
+    arrays |= {"pool.guesses": guess, "pool.labels": np.array([8]), "pool.weights": np.array([2.5])}
+    state = decode(json.loads((folder / "classgraft.json").read_text()), arrays).state
+    assert (state.guesses.labels.tolist(), state.guesses.worth.tolist()) == ([8], [2.5])
+    assert sorted(map(bytes, state.pool.features)) == sorted(map(bytes, arrays["pool.background"]))
+
+    # Its examples and unlabelled inputs are still known by their content.
+    cg.load(folder).save(tmp_path)
+    assert json.loads((tmp_path / "classgraft.json").read_text())["format"] == VERSION
+    model = cg.load(tmp_path).forget(INPUTS[None]())
+    assert not model._state.holds_inputs
 
 
 @pytest.mark.parametrize("kind", KINDS)

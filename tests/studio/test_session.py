@@ -31,10 +31,11 @@ def test_the_saved_model_is_the_one_that_the_library_makes(serving, image_model,
     with serving() as client:
         shown = teach(client)["current"]
         client.act("save")
+    base = cg.load(image_model, encoder=encoder)
+    # A mark carries an input's features, and so no crops.
     expected = (
-        cg.load(image_model, encoder=encoder)
-        .add({"zebra": "a horse"})
-        .refine([photos / "00.png", photos / "02.png"], "zebra")
+        base.add({"zebra": "a horse"})
+        .refine(base.embed([photos / "00.png", photos / "02.png"]), "zebra")
         .refine(negatives={"zebra": photos / "01.png"})
         .balance(0.5)
     )

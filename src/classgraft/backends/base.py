@@ -62,6 +62,8 @@ class Backbone(ABC):
     preprocessor: "Preprocessor"
     #: Set where the inputs are themselves rows of numbers, as for a pipeline with a scaler.
     row_width: int | None = None
+    #: False where a saved folder could not hold the code, so that only features are read.
+    runs: bool = True
 
     def use(self, preprocessor: "Preprocessor") -> None:
         self.preprocessor, self.preprocessing = preprocessor, preprocessor.description

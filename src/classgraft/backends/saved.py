@@ -108,6 +108,7 @@ class SavedBackbone(Backbone):
         own = settings["backbone"]
         self.origin, self.device = settings["origin"], device
         _recall(self, own)
+        self.runs = own.get("kind") != "absent"
         if self.text_tower and (Path(self.text_tower).anchor or ".." in self.text_tower):
             raise ModelError(f"{folder} refers to {self.text_tower!r}, which lies outside it.")
         if own.get("holds_text_tower"):
@@ -158,6 +159,7 @@ class _AbsentBackbone(Backbone):
 
     def __init__(self, summary: dict[str, Any]) -> None:
         _recall(self, summary)
+        self.runs = False
 
     @property
     def preprocessor(self) -> Preprocessor:  # type: ignore[override]

@@ -120,7 +120,7 @@ class SklearnBackend(Backend):
             )
         rows = np.ascontiguousarray(np.atleast_2d(_dense(estimator.coef_)))
         bias = np.broadcast_to(estimator.intercept_, len(rows)).astype(rows.dtype)
-        head = Head(rows, bias, has_bias=getattr(estimator, "fit_intercept", True))
+        head = Head(rows, bias, getattr(estimator, "fit_intercept", True), of_network=False)
         self.labels = np.asarray(estimator.classes_)
         own = [str(label) for label in self.labels.tolist()]
         self._prove(estimator, head, own)

@@ -39,7 +39,7 @@ def fine_tuned(
             source.reader, state.transform, head, n_known, inputs, rows, lr=lr, seed=seed
         )
         backend = backend.with_tuned_backbone(module)
-        source = replace(source, backbone=backend.backbone)
+        source, state = replace(source, backbone=backend.backbone), state.on_another_backbone()
         examples = source.embed_all(inputs, steady=True)
         _report_drift(backend.head, features, state.transform(examples.features))
     else:

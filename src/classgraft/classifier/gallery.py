@@ -71,6 +71,7 @@ class Gallery:
         self._positions = np.empty(capacity, np.int64)
         self._digests = np.empty((capacity, KEY_BYTES), np.uint8)
         self._rows: dict[bytes, int] = {}
+        self._salted: dict[bytes, dict[bytes, int]] = {}
         self._products: dict[bytes, Array] = {}
         self._size = 0
 
@@ -137,9 +138,13 @@ class Gallery:
         # An example of one class is thereby not of any other.
         about = (marks.labels == row) | ~marks.wrong
         verdicts = (marks.labels == row) & ~marks.wrong
-        rows = (self._rows.get(bytes(key), self._size) for key in marks.keys[about])
+        # A model knows inputs by salted keys, which are made once for each.
+        row_of, size = self._salted.setdefault(model._state.salt, {}), self._size
+        keys = model._state.salted(self._digests[len(row_of) : size])
+        row_of.update(zip(map(bytes, keys), range(len(row_of), size), strict=True))
+        rows = (row_of.get(bytes(key), size) for key in marks.keys[about])
         pairs = zip(rows, verdicts[about].tolist(), strict=True)
-        return {row: verdict for row, verdict in pairs if row < self._size}
+        return {row: verdict for row, verdict in pairs if row < size}
 
     def next_to_mark(
         self, model: Classifier, name: str, odds: Array, count: int, skipped: Iterable[int] = ()

@@ -16,9 +16,10 @@ from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.options import Options
 from classgraft.backends.saved import check_options
 from classgraft.classifier.model import Classifier, check_method
-from classgraft.classifier.rows import synthesize
+from classgraft.classifier.rows import Synthesis, synthesize
 from classgraft.classifier.sources import Source
-from classgraft.core import auto, paper
+from classgraft.core import paper
+from classgraft.core.fitting import fit_head
 from classgraft.core.head import Array, Head
 from classgraft.core.marks import Marks
 from classgraft.errors import InputError, notify
@@ -67,9 +68,10 @@ def load(
         known = saved.state.catalog.names[: len(backend.head)]
         if names and unique_names(names) not in (known, saved.state.catalog.names):
             raise InputError(f"{source} names its classes already. Leave the names out.")
-        reader = Source(backend.backbone, backend.head.width, cache, precision)
+        reader = _source(backend, cache, precision)
         words = WordEmbedder(saved.state.catalog.encoder, device, cache)
-        model = Classifier(backend, reader, words, saved.state, saved.grafts, history)
+        rows = Synthesis(backend.head, saved.state, saved.grafts, saved.assessment)
+        model = Classifier(backend, reader, words, saved.state, rows, history)
         return _redescribed(model, knowledge, encoder)
 
     if zero_shot := backends.zero_shot_parts(source, device, preprocess=preprocess):
@@ -161,7 +163,7 @@ def fit(
     if method == "paper":
         head = paper.fit_softmax(features, rows, len(names))
     else:
-        learned["transform"], head, learned["stats"] = auto.fit_head(features, rows, len(names))
+        learned["transform"], head, learned["stats"] = fit_head(features, rows, len(names))
     return _fresh(backends.bare(head, names, opened), catalog, device, cache, precision, **learned)
 
 
@@ -174,9 +176,14 @@ def _fresh(
     **learned: Any,
 ) -> Classifier:
     state = State(catalog, Marks.none(backend.head.width), **learned)
-    source = Source(backend.backbone, backend.head.width, cache, precision)
+    source = _source(backend, cache, precision)
     words = WordEmbedder(catalog.encoder, device, cache)
     return Classifier(backend, source, words, state, synthesize(backend.head, state))
+
+
+def _source(backend: Backend, cache: bool, precision: str) -> Source:
+    head = backend.head
+    return Source(backend.backbone, head.width, cache, precision, head.multi_label)
 
 
 def _catalog(

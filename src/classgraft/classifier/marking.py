@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from classgraft.classifier.sources import Source, key_bytes
+from classgraft.classifier.supplying import crop_features
 from classgraft.core.head import Array
-from classgraft.core.marks import Marks
+from classgraft.core.marks import Marks, digests, identities, matching, places
 from classgraft.errors import InputError, notify
 from classgraft.features import Embedded
 from classgraft.knowledge.catalog import Catalog
@@ -22,32 +24,62 @@ def class_rows(catalog: Catalog, labels: Sequence[str]) -> Array:
 
 
 def with_examples(state: State, source: Source, examples: Embedded, rows: Array) -> State:
-    marks = _marks(examples, rows, wrong=False)
-    first_label: dict[bytes, int] = {}
-    torn = [
-        name
-        for name, key, row in zip(examples.names, marks.keys, rows, strict=True)
-        if first_label.setdefault(key.tobytes(), row) != row
-    ]
-    if torn:
-        notify(f"Given twice with different classes, so the later one counts: {listing(torn)}.")
+    marks = marks_of(state, examples, rows)
+    if not source.multi_label:
+        right = state.marks.take(~state.marks.wrong).joined(marks)
+        inputs = identities(right.features, right.keys, source.tolerance)
+        labels_of = np.bincount(np.unique(np.c_[inputs, right.labels], axis=0)[:, 0])
+        torn = labels_of[inputs[-len(marks) :]] > 1
+        if torn.any():
+            names = list(dict.fromkeys(compress(examples.names, torn)))
+            notify(f"An input has one class, so the latest replaces the other: {listing(names)}.")
     return _with(state, source, marks)
+
+
+def with_crops(state: State, source: Source, inputs: Any, examples: Embedded, rows: Array) -> State:
+    """Add crops of those `examples` that show added classes, where `inputs` are their images."""
+    chosen = np.flatnonzero(rows >= state.catalog.n_known)
+    if not len(chosen) or source.are_numbers(inputs) or source.reader.modality != "image":
+        return state
+    keys = state.salted(key_bytes(examples))
+    chosen = chosen[np.unique(keys[chosen], axis=0, return_index=True)[1]]
+    features = crop_features(source, [inputs[position] for position in examples.positions[chosen]])
+    parents = chosen.repeat(features.shape[1])
+    crops = Marks(np.concatenate(features), keys[parents], 0 * parents, parents < 0)
+    if state.crops:
+        crops = state.crops.take(places(state.crops.keys, crops.keys) < 0).joined(crops)
+    return replace(state, crops=crops).marked(state.marks)
 
 
 def with_negatives(state: State, source: Source, negatives: Mapping[str, Any]) -> State:
     for name, inputs in negatives.items():
         row = state.catalog.n_known + state.catalog.find_added(name)
         embedded = source.embed_all(inputs, steady=True)
-        state = _with(state, source, _marks(embedded, np.full(len(embedded), row), wrong=True))
+        state = _with(state, source, marks_of(state, embedded, row, wrong=True))
     return state
 
 
 def without_inputs(state: State, source: Source, inputs: Any) -> State:
-    given = source.embed_all(inputs, steady=True)
-    features = given.features.astype(np.float32)
-    dropped, found = state.marks.matching(features, key_bytes(given), source.tolerance)
-    if not found.all():
-        strangers = listing([given.names[row] for row in np.flatnonzero(~found)])
+    embedded = source.embed_all(inputs, steady=True)
+    given, found = marks_of(state, embedded, 0), np.zeros(len(embedded), bool)
+
+    def without(held: Any, given: Marks = given, keys: Array | None = None) -> Any:
+        if held is None:
+            return None
+        keys = held.keys if keys is None else keys
+        dropped, are_held = matching(held.features, keys, given, source.tolerance)
+        found[are_held] = True
+        return held.take(~dropped)
+
+    marks, pool, lesson = map(without, (state.marks, state.pool, state.lesson))
+    if guesses := state.guesses:
+        rows = state.transform(given.features)
+        guesses = without(
+            guesses, replace(given, features=rows, keys=digests(rows)), digests(guesses.features)
+        )
+    # Of a large pool, most inputs were never kept.
+    if not found.all() and len(state.pool or ()) < state.pool_size:
+        strangers = listing([embedded.names[row] for row in np.flatnonzero(~found)])
         if not found.any():
             raise InputError(
                 f"Nothing to forget. These are not examples of the model: {strangers}."
@@ -59,14 +91,20 @@ def without_inputs(state: State, source: Source, inputs: Any) -> State:
             "default method, from the examples that remain. A tuned backbone stays as it is."
         )
         state = state.untuned(set(range(len(state.catalog.entries))))
-    return replace(state, marks=state.marks.take(~dropped))
+    state = replace(state, pool=pool or None, lesson=lesson or None, guesses=guesses or None)
+    return state.marked(marks)
 
 
-def _marks(embedded: Embedded, rows: Array, *, wrong: bool) -> Marks:
-    features = embedded.features.astype(np.float32)
-    return Marks(features, key_bytes(embedded), rows.astype(np.int64), np.full(len(rows), wrong))
+def marks_of(state: State, embedded: Embedded, rows: Array | int, *, wrong: bool = False) -> Marks:
+    return Marks(
+        embedded.features.astype(np.float32),
+        state.salted(key_bytes(embedded)),
+        np.full(len(embedded), rows, np.int64),
+        np.full(len(embedded), wrong),
+    )
 
 
 def _with(state: State, source: Source, marks: Marks) -> State:
     state = state.untuned(set(marks.labels.tolist()))
-    return replace(state, marks=state.marks.updated(marks, source.tolerance))
+    exclusive = not source.multi_label
+    return state.marked(state.marks.updated(marks, source.tolerance, exclusive=exclusive))

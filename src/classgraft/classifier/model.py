@@ -13,10 +13,10 @@ import numpy as np
 
 from classgraft import backends
 from classgraft.backends.base import Backend, Modality
-from classgraft.classifier import marking, teaching
+from classgraft.classifier import marking, supplying, teaching
 from classgraft.classifier.card import model_card
 from classgraft.classifier.fine_tuning import fine_tuned
-from classgraft.classifier.rows import synthesize
+from classgraft.classifier.rows import Synthesis, synthesize
 from classgraft.classifier.scoring import Scorer
 from classgraft.classifier.sources import Source
 from classgraft.core import paper
@@ -32,6 +32,7 @@ from classgraft.names import listing
 from classgraft.outputs import check_output, replacing
 from classgraft.readers.classes import is_table, read_knowledge
 from classgraft.readers.inputs import as_list, existing_path
+from classgraft.results.estimate import Estimate
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.explanation import Explanation, decompose, needs_examples
 from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
@@ -58,8 +59,7 @@ class Classifier:
     _source: Source
     _words: WordEmbedder
     _state: State
-    #: The added rows, before the dial.
-    _grafts: Grafts
+    _rows: Synthesis
     _history: History = field(default_factory=History)
 
     @property
@@ -100,6 +100,12 @@ class Classifier:
     def preprocessing(self) -> str | None:
         return self._backend.backbone.preprocessing if self._backend.backbone else None
 
+    @cached_property
+    def estimate(self) -> Estimate:
+        """What added classes find and known ones lose, on the model's own inputs, held out."""
+        catalog = self.catalog
+        return Estimate.of(self._rows.assessment, catalog.names, catalog.n_known, self.shift)
+
     def add(
         self,
         knowledge: Any,
@@ -119,7 +125,8 @@ class Classifier:
         earlier = len(self._state.recipes)
         recipes = self._state.recipes + (recipe,) * (len(catalog.added) - earlier)
         model = self._with(replace(self._state, catalog=catalog, recipes=recipes))
-        weak = needs_examples(model._grafts.reliability, model._grafts.unrelated)[earlier:]
+        assessment = model._rows.assessment
+        weak = needs_examples(assessment.reliability, assessment.unrelated)[earlier:]
         if weak.any():
             names = [name for name, flag in zip(model.added[earlier:], weak, strict=True) if flag]
             notify(f"Low reliability: {listing(names)}. Such a class needs examples; use refine.")
@@ -162,7 +169,7 @@ class Classifier:
         if inputs is not None:
             inputs, rows = self._examples(inputs, labels)
             if by_gradient:
-                head = self._extended(self._grafts)
+                head = self._extended(self._rows.grafts)
                 backend, state, source = fine_tuned(
                     self._backend,
                     state,
@@ -175,9 +182,9 @@ class Classifier:
                     tune_backbone=tune_backbone,
                 )
                 return replace(self, _backend=backend, _source=source)._with(state)
-            state = marking.with_examples(
-                state, source, source.embed_all(inputs, steady=True), rows
-            )
+            examples = source.embed_all(inputs, steady=True)
+            state = marking.with_examples(state, source, examples, rows)
+            state = marking.with_crops(state, source, inputs, examples, rows)
         if negatives:
             state = marking.with_negatives(state, source, negatives)
         if unlabelled is not None:
@@ -220,7 +227,7 @@ class Classifier:
         return self._with(self._state.without({self.catalog.n_known + m for m in members}))
 
     def forget(self, inputs: Any) -> "Classifier":
-        """Take examples and negatives back, as if they had never been given."""
+        """Take examples, negatives and unlabelled inputs back, as if they had never been given."""
         return self._with(marking.without_inputs(self._state, self._source, inputs))
 
     def embed(self, inputs: Any) -> Embedded:
@@ -276,12 +283,13 @@ class Classifier:
             *decompose(
                 self.weights[row], grafts.mix[member], self._backend.head, self.catalog.names
             ),
-            reliability=float(grafts.reliability[member]),
-            unrelated=bool(grafts.unrelated[member]),
+            reliability=float(self._rows.assessment.reliability[member]),
+            unrelated=bool(self._rows.assessment.unrelated[member]),
             method=self._state.methods[member],
             examples=int(np.count_nonzero(~wrong)),
             negatives=int(np.count_nonzero(wrong)),
             description=entry.description,
+            found=self.estimate.found.get(entry.name),
         )
 
     def native(self) -> Any:
@@ -296,7 +304,9 @@ class Classifier:
         """
         path = Path(folder).expanduser()
         card = model_card(self._backend, [self.explain(name) for name in self.added], path.name)
-        snapshot = Snapshot(self._backend.head, self._state, self._grafts)
+        snapshot = Snapshot(
+            self._backend.head, self._state, self._rows.grafts, self._rows.assessment
+        )
         save_model(path, self._backend, self._head, snapshot, card, self._history)
 
     def export(self, path: StrPath) -> None:
@@ -315,7 +325,7 @@ class Classifier:
 
     @cached_property
     def _balanced(self) -> Grafts:
-        return shifted(self._backend.head, self._grafts, self.shift)
+        return shifted(self._backend.head, self._rows.grafts, self.shift)
 
     @cached_property
     def _head(self) -> Head:
@@ -335,7 +345,9 @@ class Classifier:
         """Return the classifier that `state` makes."""
         if any(entry.vector is None for entry in state.catalog.added):
             state = replace(state, catalog=self._words.filled(state.catalog))
-        return replace(self, _state=state, _grafts=synthesize(self._backend.head, state))
+        state = teaching.with_late_classes(state, self._words)
+        state = supplying.supplied(self._backend, state, self._source)
+        return replace(self, _state=state, _rows=synthesize(self._backend.head, state))
 
     def _examples(self, inputs: Any, labels: Any) -> tuple[Any, Array]:
         inputs, names = self._source.labelled(inputs, labels)

@@ -17,7 +17,7 @@ def marks_on(model: Classifier, inputs: Embedded) -> list[dict[str, bool]]:
         return [{} for _ in range(len(inputs))]
     numbers = identities(
         np.concatenate([marks.features, inputs.features]),
-        np.concatenate([marks.keys, key_bytes(inputs)]),
+        np.concatenate([marks.keys, model._state.salted(key_bytes(inputs))]),
         model._source.tolerance,
     ).tolist()
     told: dict[int, dict[str, bool]] = {}

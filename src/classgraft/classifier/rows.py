@@ -1,31 +1,49 @@
 """From a classifier's state to its added rows. Each synthesis method is called from here."""
 
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from classgraft.core import auto, paper
-from classgraft.core.evidence import Grafts
+from classgraft.core.assessing import assess
+from classgraft.core.evidence import Assessment, Grafts
 from classgraft.core.head import Head
 from classgraft.storage.state import State
 
 
-def synthesize(known: Head, state: State) -> Grafts:
-    """Make every added row by its recipe. The default method also judges the others' rows."""
-    if not state.recipes:
-        empty = np.empty(0)
-        rows, mix = np.empty((0, known.width)), np.empty((0, len(known)))
-        return Grafts(rows, empty, mix, empty, np.empty(0, bool))
+@dataclass(frozen=True, eq=False)
+class Synthesis:
+    """The added rows before the dial. They are assessed when someone first asks."""
 
-    evidence = state.evidence(known)
-    grafts = auto.graft(evidence)
-    methods = state.methods
+    known: Head
+    state: State
+    grafts: Grafts
+    saved: Assessment | None = None
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        if self.saved is not None:
+            return self.saved
+        if not self.state.recipes:
+            return Assessment.of_no_inputs(np.empty(0), np.empty(0, bool))
+        methods = np.array(self.state.methods)
+        evidence = self.state.evidence(self.known)
+        return assess(evidence, self.grafts, methods != "auto", methods == "fine-tuned")
+
+
+def synthesize(known: Head, state: State) -> Synthesis:
+    """Make every added row by its recipe."""
+    methods, evidence = state.methods, state.evidence(known)
     if set(methods) == {"auto"}:
-        return grafts
+        return Synthesis(known, state, auto.graft(evidence))
 
-    rows = np.column_stack([grafts.weights, grafts.bias]).astype(np.float64)
-    mix = grafts.mix.astype(np.float64)
+    rows, mix = np.zeros((len(methods), known.width + 1)), np.zeros((len(methods), len(known)))
+    # A fine-tuned row is explained by the mix that it started from.
     lassos = [r.lasso if m != "auto" else None for r, m in zip(state.recipes, methods, strict=True)]
+    if None in lassos:
+        grafts = auto.graft(evidence)
+        rows[:], mix[:] = np.column_stack([grafts.weights, grafts.bias]), grafts.mix
     for space in evidence.spaces:
         for lasso in {lassos[member] for member in space.members}:
             if lasso is not None:
@@ -38,4 +56,4 @@ def synthesize(known: Head, state: State) -> Grafts:
     for member, recipe in enumerate(state.recipes):
         if recipe.tuned is not None:
             rows[member] = recipe.tuned
-    return replace(grafts, weights=rows[:, :-1], bias=rows[:, -1], mix=mix)
+    return Synthesis(known, state, Grafts(rows[:, :-1], rows[:, -1], mix))

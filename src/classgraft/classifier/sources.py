@@ -1,9 +1,9 @@
 """Whatever users pass as inputs or examples, as features."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from classgraft import progress
 from classgraft.backends.base import Backbone
 from classgraft.core.head import Array
-from classgraft.core.marks import KEY_BYTES
+from classgraft.core.marks import as_keys, digests
 from classgraft.errors import InputError
 from classgraft.features import Embedded, Extractor, read_embedded
 from classgraft.features.extractor import Logits
@@ -41,6 +41,7 @@ class Source:
     width: int | None
     cache: bool = True
     precision: str = "auto"
+    multi_label: bool = False
 
     @cached_property
     def extractor(self) -> Extractor:
@@ -91,6 +92,11 @@ class Source:
     def labelled(self, inputs: Any, labels: Any) -> tuple[Any, list[str]]:
         """Pair inputs with their labels, without running the backbone yet."""
         if isinstance(inputs, Mapping) and labels is None:
+            if inputs and not any(map(self.are_numbers, inputs.values())):
+                items = {name: read_inputs(v, self.reader.modality) for name, v in inputs.items()}
+                if all(items.values()):
+                    names = [name for name, group in items.items() for _ in group]
+                    return [*chain(*items.values())], read_labels(names, len(names))
             groups = {name: self.embed_all(group, steady=True) for name, group in inputs.items()}
             labels = [name for name, group in groups.items() for _ in range(len(group))]
             inputs = Embedded.join(groups.values())
@@ -169,14 +175,8 @@ def are_features(inputs: Any, files: Any = str | PathLike) -> bool:
 
 def key_bytes(embedded: Embedded) -> Array:
     """Each input's digest, (inputs, KEY_BYTES). A bare feature row is its own content."""
-    # Adding zero turns -0.0 into 0.0.
-    rows = (row.astype(np.float32) + 0 for row in embedded.features)
-    digests = (
-        bytes.fromhex(key) if key else hashlib.sha256(row.tobytes()).digest()
-        for key, row in zip(embedded.keys, rows, strict=True)
-    )
-    joined = b"".join(digest[:KEY_BYTES] for digest in digests)
-    return np.frombuffer(joined, np.uint8).reshape(-1, KEY_BYTES)
+    pairs = zip(embedded.keys, embedded.features, strict=True)
+    return as_keys(bytes.fromhex(key) if key else bytes(digests(row[None])) for key, row in pairs)
 
 
 def _as_chunks(inputs: Any) -> Iterable[Embedded]:

@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 
 from classgraft import backends
+from classgraft.classifier.marking import marks_of
 from classgraft.classifier.sources import Source
 from classgraft.core import auto
+from classgraft.core.evidence import Lesson
 from classgraft.core.head import Array, Head, unit
+from classgraft.core.marks import Marks, even_sample, places
+from classgraft.core.selection import likeliest
 from classgraft.errors import InputError, ModelError, notify
 from classgraft.features import Embedded
 from classgraft.knowledge.catalog import Catalog
-from classgraft.knowledge.embedding import WordEmbedder
+from classgraft.knowledge.embedding import WordEmbedder, pinned
 from classgraft.names import listing
 from classgraft.readers.inputs import read_features
 from classgraft.storage.state import State
 
-#: The teacher is slow, so it sees this many inputs per added class, and never more than MOST_SEEN.
-SEEN_PER_CLASS = 100
-MOST_SEEN = 4000
+#: The teacher is slow. It sees an even sample, and the likeliest inputs of each added class.
+SEEN_EVENLY, SEEN_PER_CLASS, MOST_SEEN = 512, 100, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class Teacher:
 def with_pool(
     known: Head, state: State, source: Source, words: WordEmbedder, inputs: Any, teacher: Any
 ) -> State:
-    """Return the state with what `inputs` teach."""
+    """Return the state with a sample of `inputs`, and with what a teacher makes of them."""
     if not state.recipes:
         raise InputError("Unlabelled inputs can only improve added classes. Add a class first.")
     if teacher is not None and not isinstance(teacher, Teacher):
@@ -51,19 +54,54 @@ def with_pool(
     if not len(pool):
         raise InputError("There are no unlabelled inputs that can be read.")
 
-    features = state.transform(pool.features)
-    evidence = state.evidence(known)
+    # The Lasso reads no inputs, so a pool hands its classes to the default method.
+    recipes = (replace(r, lasso=None) if r.tuned is None else r for r in state.recipes)
+    state = replace(state, recipes=tuple(recipes))
     if teacher is not None:
-        seen = auto.shortlist(evidence, features, min(SEEN_PER_CLASS * evidence.n_new, MOST_SEEN))
+        grafts = auto.graft(state.evidence(known))
+        count = min(SEEN_PER_CLASS * len(state.recipes), MOST_SEEN - SEEN_EVENLY)
+        seen = np.union1d(
+            even_sample(pool.features, SEEN_EVENLY),
+            likeliest(known, grafts, state.transform(pool.features), count),
+        )
         if isinstance(teacher, Teacher):
-            views = _stored_views(teacher, pool, seen, state.catalog)
+            name, views = None, _stored_views(teacher, pool, seen, state.catalog)
         else:
             eyes, tower = teacher
             shown = eyes.embed_all([inputs[position] for position in pool.positions[seen]])
-            views = shown.features, tower.embed(state.catalog.entries)
-        taught = auto.learn_from_teacher(evidence, features[seen], *map(unit, views))
-        evidence = replace(evidence, pool=taught)
-    return replace(state, pool=auto.learn_pool(evidence, features))
+            name, views = pinned(tower.source), (shown.features, tower.embed(state.catalog.entries))
+        marks = marks_of(state, pool.take(seen), 0)
+        lesson = Lesson(marks.features, marks.keys, *map(unit, views))
+        state = replace(state, lesson=_joined(state.lesson, lesson), teacher=name)
+
+    room = state.pool_size * 4 // 3
+    marks = marks_of(state, pool.take(even_sample(pool.features, room)), 0)
+    marks = (state.pool or Marks.none(known.width)).updated(marks, source.tolerance)
+    return replace(state, pool=marks.take(even_sample(marks.features, room)))
+
+
+def with_late_classes(state: State, words: WordEmbedder) -> State:
+    """Extend a lesson to the classes that were added after it, as far as its teacher is at hand."""
+    lesson = state.lesson
+    if lesson is None or not (late := state.catalog.entries[len(lesson.classes) :]):
+        return state
+    vectors = np.zeros((len(late), lesson.classes.shape[1]), np.float32)
+    if state.teacher:
+        vectors = replace(words, source=state.teacher).embed(late)
+    return replace(state, lesson=replace(lesson, classes=np.concatenate([lesson.classes, vectors])))
+
+
+def _joined(earlier: Lesson | None, later: Lesson) -> Lesson:
+    """One teacher's lessons add up. Another teacher's embeddings do not compare with them."""
+    first = later.classes[0]
+    if earlier and earlier.views.shape[1] == len(first) and earlier.classes[0] @ first > 0.999:
+        earlier = earlier.take(places(earlier.keys, later.keys) < 0)
+        features, keys, views = (
+            np.concatenate([getattr(earlier, name), getattr(later, name)])
+            for name in ("features", "keys", "views")
+        )
+        later = Lesson(features, keys, views, later.classes)
+    return later.take(even_sample(later.features, MOST_SEEN))
 
 
 def _open_teacher(name: str, source: Source, words: WordEmbedder) -> tuple[Source, WordEmbedder]:

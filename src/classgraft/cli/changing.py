@@ -58,7 +58,7 @@ def add(model: str, inline: tuple[str, ...], table: Path | None, output: Path, *
 @click.option("--negatives", multiple=True, metavar="CLASS=INPUT", help="Inputs not of a class.")
 @click.option("--unlabelled", multiple=True, metavar="FOLDER", help="Inputs without labels.")
 @click.option("--teacher", metavar="MODEL", help="A CLIP or SigLIP model to help sort those.")
-@click.option("--forget", multiple=True, metavar="INPUT", help="An example to take back.")
+@click.option("--forget", multiple=True, metavar="INPUT", help="An input to take back.")
 @options.method
 @click.option("--lr", type=float, help="The paper method's learning rate.")
 @click.option("--seed", type=int, default=0, help="The paper method's seed.")
@@ -200,12 +200,15 @@ def _report(classifier: "Classifier", output: Path, shown: Sequence[str]) -> Non
     if printing.wants_json():
         summary = {"output": str(output), "classes": count, "shift": classifier.shift}
         added = [classifier.explain(name).to_dict(leading_only=True) for name in shown]
-        printing.print_json(summary | {"preprocessing": classifier.preprocessing, "added": added})
+        summary |= {"preprocessing": classifier.preprocessing, "added": added}
+        printing.print_json(summary | {"estimate": classifier.estimate.to_dict()})
         return
     for name in shown[:MOST_SHOWN]:
         printing.say(f"{classifier.explain(name)}\n")
     if len(shown) > MOST_SHOWN:
         printing.say(f"... and {len(shown) - MOST_SHOWN:,} more. classgraft explain shows them.\n")
+    if shown:
+        printing.say(f"{classifier.estimate.harm}\n")
     printing.say(f"Saved {output}: {count:,} classes, {len(classifier.added):,} of them added.")
     if classifier.preprocessing:
         printing.say(f"Preprocessing: {classifier.preprocessing}.")

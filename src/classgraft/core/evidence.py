@@ -56,38 +56,61 @@ class ClassStats:
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
-    """What unlabelled inputs have taught. Every field is an array.
+class Guesses:
+    """`features` (n, features) that count as `worth` (n,) examples of the classes in `labels`."""
 
-    `guesses` (n, features) count as `weights` (n,) examples of the classes in `labels` (n,).
-    A weight of exactly 1 marks a single input that a teacher chose. Other guesses are means.
-    `background` (m, features) is a bounded sample of the inputs, which belongs to no class.
+    features: Array
+    labels: Array
+    worth: Array
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Array) -> "Guesses":
+        return Guesses(self.features[rows], self.labels[rows], self.worth[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """What a teacher made of some unlabelled inputs, with their `features` and `keys`.
+
+    `views` (n, k) are its embeddings of them, and `classes` (classes, k) of the names. All have
+    unit length, but for a zero where it has no vector for a class.
     """
 
-    guesses: Array
-    labels: Array
-    weights: Array
-    background: Array
+    features: Array
+    keys: Array
+    views: Array
+    classes: Array
 
-    @classmethod
-    def none(cls, width: int) -> "Pool":
-        nothing = Examples.none(width)
-        return cls(nothing.features, nothing.labels, np.empty(0), nothing.features)
+    def __len__(self) -> int:
+        return len(self.views)
+
+    def take(self, rows: Array) -> "Lesson":
+        return Lesson(self.features[rows], self.keys[rows], self.views[rows], self.classes)
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """All that the added rows depend on. Each added class is a member of exactly one space.
-
-    `examples` may show known or added classes. Each of `negatives` is *not* of its class.
-    """
+    """All that the added rows depend on. Each added class is a member of exactly one space."""
 
     head: Head
     spaces: tuple[Space, ...]
+    #: Of known or added classes.
     examples: Examples
+    #: Each is *not* of its class.
     negatives: Examples
     stats: ClassStats | None = None
-    pool: Pool | None = None
+    #: Unlabelled inputs, (n, features).
+    pool: Array | None = None
+    #: Other views of examples. Here a label is the example's position.
+    crops: Examples | None = None
+    #: Sentences about each class, as a text model reads them.
+    sentences: Examples | None = None
+    #: Images of the known classes, drawn from the model.
+    drawings: Examples | None = None
+    lesson: Lesson | None = None
+    guesses: Guesses | None = None
 
     @property
     def n_new(self) -> int:
@@ -99,13 +122,32 @@ class Grafts:
     """The added rows: `weights` (n_new, features) and `bias` (n_new,).
 
     `mix` is (n_new, n_known), with any scale and offset folded in, so `mix @ head.weights` is
-    the part of each row that comes from known classes. The rest comes from examples or a text
-    tower. `reliability` (n_new,) runs from 0 to 1. `unrelated` (n_new,) marks classes that no
-    known class resembles.
+    the part of each row that comes from known classes. The rest comes from inputs or a text
+    tower.
     """
 
     weights: Array
     bias: Array
     mix: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """How well the added rows can be expected to work.
+
+    `reliability` (n_new,) runs from 0 to 1, and `unrelated` (n_new,) marks classes that no known
+    class resembles. The rest has a line per input, scored by rows that were made without it:
+    its class in `labels`, or -1 in a pool, and the three arrays of a `Contest`.
+    """
+
     reliability: Array
     unrelated: Array
+    labels: Array
+    best_known: Array
+    best_new: Array
+    tipping: Array
+
+    @classmethod
+    def of_no_inputs(cls, reliability: Array, unrelated: Array) -> "Assessment":
+        nobody = np.empty(0, np.int64)
+        return cls(reliability, unrelated, nobody, nobody, nobody, np.empty(0))

@@ -22,6 +22,8 @@ class Head:
     bias: Array
     has_bias: bool = True
     multi_label: bool = False
+    #: False where the head is known to be fitted apart from any network, at a scale of its own.
+    of_network: bool = True
 
     def __len__(self) -> int:
         return len(self.weights)

@@ -1,5 +1,7 @@
 """A set of labelled features, in which an input stands once however often it is given."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,34 +44,46 @@ class Marks:
         chosen = self.wrong == wrong
         return Examples(transform(self.features[chosen]), self.labels[chosen])
 
-    def updated(self, later: "Marks", tolerance: float) -> "Marks":
-        """Add `later` marks. Each replaces the earlier ones that it repeats or contradicts."""
-        both = Marks(
-            np.concatenate([self.features, later.features]),
-            np.concatenate([self.keys, later.keys]),
-            np.concatenate([self.labels, later.labels]),
-            np.concatenate([self.wrong, later.wrong]),
-        )
+    def joined(self, later: "Marks") -> "Marks":
+        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
+        return Marks(*map(np.concatenate, pairs))
+
+    def updated(self, later: "Marks", tolerance: float, *, exclusive: bool = True) -> "Marks":
+        """Add `later` marks. Each replaces the earlier ones that it repeats or contradicts.
+
+        Where classes are `exclusive`, an input's new class contradicts its old one.
+        """
+        both = self.joined(later)
         label_of: dict[int, int] = {}
         standing: dict[tuple[int, int], int] = {}
         inputs = identities(both.features, both.keys, tolerance).tolist()
         for row, (item, label) in enumerate(zip(inputs, both.labels.tolist(), strict=True)):
             if item in label_of and (not both.wrong[row] or label_of[item] == label):
                 del standing[item, label_of.pop(item)]
-            if not both.wrong[row]:
+            if exclusive and not both.wrong[row]:
                 label_of[item] = label
             standing[item, label] = row
         rows = np.fromiter(standing.values(), np.int64)
         # One order, whatever the order of arrival, keeps even the rounding of sums the same.
         return both.take(rows[np.lexsort((both.labels[rows], *both.keys[rows].T))])
 
-    def matching(self, features: Array, keys: Array, tolerance: float) -> tuple[Array, Array]:
-        """Return which marks are about the given inputs, and which of those inputs have a mark."""
-        inputs = identities(
-            np.concatenate([self.features, features]), np.concatenate([self.keys, keys]), tolerance
-        )
-        marked, given = inputs[: len(self)], inputs[len(self) :]
-        return np.isin(marked, given), np.isin(given, marked)
+
+def matching(held: Array, held_keys: Array, given: Marks, tolerance: float) -> tuple[Array, Array]:
+    """Return which of the `held` features are among those `given`, and which of those are held."""
+    features, keys = np.concatenate([held, given.features]), np.concatenate([held_keys, given.keys])
+    old, new = np.split(identities(features, keys, tolerance), [len(held)])
+    return np.isin(old, new), np.isin(new, old)
+
+
+def places(keys: Array, among: Array) -> Array:
+    """Where each of `keys` stands `among` other keys, or -1."""
+    place_of = {key.tobytes(): place for place, key in enumerate(among)}
+    return np.array([place_of.get(key.tobytes(), -1) for key in keys], np.int64)
+
+
+def even_sample(features: Array, count: int) -> Array:
+    """The positions of `count` distinct inputs, chosen and ordered by their features alone."""
+    return np.unique(shuffle_keys(features), return_index=True)[1][:count]
 
 
 def identities(features: Array, keys: Array, tolerance: float) -> Array:
@@ -96,3 +110,21 @@ def identities(features: Array, keys: Array, tolerance: float) -> Array:
                 merged[order[place]] = merged[other]
                 break
     return merged[numbers]
+
+
+def shuffle_keys(features: Array) -> Array:
+    """A number from 0 to 1 per input that looks random, yet moves little when it is rounded."""
+    probe = 30 * np.cos(np.arange(features.shape[1], dtype=np.float64) ** 2)
+    sizes = np.sqrt(np.einsum("ij,ij->i", features, features))
+    return np.einsum("ij,j->i", features, probe) / np.maximum(sizes, 1e-20) % 1
+
+
+def digests(features: Array) -> Array:
+    """Keys (n, KEY_BYTES) for bare feature rows, which are their own content."""
+    # Adding zero turns -0.0 into 0.0.
+    rows = (hashlib.sha256((row.astype(np.float32) + 0).tobytes()).digest() for row in features)
+    return as_keys(rows)
+
+
+def as_keys(hashes: Iterable[bytes]) -> Array:
+    return np.frombuffer(b"".join(h[:KEY_BYTES] for h in hashes), np.uint8).reshape(-1, KEY_BYTES)

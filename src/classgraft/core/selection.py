@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from classgraft.core.head import Array, unit
+from classgraft.core.evidence import Grafts
+from classgraft.core.head import Array, Head, unit
 
 SHORTLIST = 50
 #: What likeness to a marked input costs, in e-folds of rank. Chosen on held-out known classes.
@@ -44,3 +45,14 @@ def most_instructive(candidates: Array, marked: Array, count: int) -> Array:
         worth[pick] = -np.inf
         likeness = np.maximum(likeness, candidates @ candidates[pick])
     return np.array(picks, int)
+
+
+def likeliest(head: Head, grafts: Grafts, features: Array, limit: int) -> Array:
+    """Positions of at most `limit` of `features`: each added class picks its best in turn."""
+    parts = np.array_split(features, len(features) // 2048 + 1)
+    leads = np.concatenate([head.logits(part).max(axis=1) for part in parts])
+    turns = np.full(len(features), len(features))
+    for row in grafts.weights:
+        order = np.argsort(leads - features @ row, kind="stable")
+        turns[order] = np.minimum(turns[order], np.arange(len(order)))
+    return np.sort(np.argsort(turns, kind="stable")[:limit])

@@ -1,12 +1,13 @@
 """How an added row was made."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from classgraft.core.head import Array, Head
+from classgraft.results.estimate import Share
 
 LEADING_TERMS = 6
 LOW_RELIABILITY = 0.3
@@ -38,6 +39,8 @@ class Explanation:
     examples: int
     negatives: int
     description: str | None
+    #: Of its examples, each held out. None with fewer than two.
+    found: Share | None = None
 
     @property
     def leading(self) -> list[Term]:
@@ -58,7 +61,8 @@ class Explanation:
         if rest:
             parts.append(f"{rest:,} smaller ones {1 - self.leading_share - self.other_share:.0%}")
         if self.other_share >= 0.005:
-            source = "examples" if self.examples else "evidence beyond the known rows"
+            by_examples = self.examples and self.method == "auto"
+            source = "examples" if by_examples else "evidence beyond the known rows"
             parts.append(f"{source} {self.other_share:.0%}")
         return ", ".join(parts) + "."
 
@@ -66,7 +70,8 @@ class Explanation:
     def advice(self) -> str | None:
         """What to do about a class that is unlikely to work as it is."""
         if self.examples:
-            return "It needs more examples." if self.reliability < LOW_RELIABILITY else None
+            weak = self.reliability < LOW_RELIABILITY
+            return "It needs more examples, or ones that are more alike." if weak else None
         if self.unrelated:
             return "No known class resembles it, so it needs examples. Refine it with a few."
         if self.reliability < LOW_RELIABILITY:
@@ -77,7 +82,8 @@ class Explanation:
     def verdict(self) -> str:
         # Reliability judges the evidence, and the paper's method only ranks new classes.
         scope = "" if self.method == "auto" else ", among the added classes only"
-        return f"Reliability: {self.reliability:.2f}{scope}. {self.advice or ''}".rstrip()
+        found = f" It finds {self.found} held-out examples." if self.found else ""
+        return f"Reliability: {self.reliability:.2f}{scope}.{found} {self.advice or ''}".rstrip()
 
     def to_dict(self, *, leading_only: bool = False) -> dict[str, Any]:
         terms = self.leading if leading_only else self.terms
@@ -87,6 +93,7 @@ class Explanation:
             "method": self.method,
             "reliability": self.reliability,
             "advice": self.advice,
+            "found": asdict(self.found) if self.found else None,
             "examples": self.examples,
             "negatives": self.negatives,
             "leading_share": self.leading_share,

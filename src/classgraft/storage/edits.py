@@ -60,11 +60,16 @@ def adopted(
     )
     if is_same and not new_features:
         return None
-    if new_features and (len(state.marks) or state.pool is not None):
+    if new_features and state.holds_inputs:
         raise refusal("its backbone no longer gives the features that its examples had")
 
     entries = (replace(e, name=name) for e, name in zip(catalog.entries, names, strict=True))
     state, grafts = replace(state, catalog=replace(catalog, entries=tuple(entries))), saved.grafts
+    if new_features or _moved(head, written):
+        state, saved = (
+            state.on_another_backbone() if new_features else replace(state, drawings=None),
+            replace(saved, assessment=None),
+        )
     if new_features or _moved(head, written, n_known):
         # Evidence cannot make these rows again. They have the dial in them.
         rows = _rows(head)[n_known:].astype(np.float64)

@@ -146,7 +146,7 @@ def save_model(
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise SaveError(f"Cannot save to {path}: {cause}.") from error
-    if len(state.marks) or state.pool is not None:
+    if state.holds_inputs:
         private = beside(path) if _is_onnx(path) else path / STATE
         advice = "leave that out" if _is_onnx(path) else f"leave out that and {MANIFEST}"
         advice = "use export" if backend.loader == "classgraft" else advice

@@ -1,18 +1,31 @@
-"""Format 1: a classifier as JSON and named arrays. docs/format.md describes it."""
+"""The saved format: a classifier as JSON and named arrays. docs/format.md describes it."""
 
+import secrets
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from classgraft.core.evidence import ClassStats, Grafts, Pool
+from classgraft.core.evidence import Assessment, ClassStats, Examples, Grafts, Guesses, Lesson
 from classgraft.core.head import Array, Head, Transform
-from classgraft.core.marks import Marks
+from classgraft.core.marks import KEY_BYTES, Marks, digests, even_sample
 from classgraft.knowledge.catalog import Catalog, Entry
 from classgraft.storage.state import Lasso, Recipe, State
 
-VERSION = 1
+VERSION = 2
+#: The parts of a state that are records of arrays, by their prefix in the file.
+_RECORDS = {
+    "marks": Marks,
+    "stats": ClassStats,
+    "pool": Marks,
+    "crops": Marks,
+    "sentences": Marks,
+    "drawings": Examples,
+    "lesson": Lesson,
+    "guesses": Guesses,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +39,7 @@ class Snapshot:
     known: Head
     state: State
     grafts: Grafts
+    assessment: Assessment | None
 
 
 def encode(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -41,8 +55,12 @@ def encode(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Array]]:
         "lassos": [r.lasso._asdict() if r.lasso else None for r in state.recipes],
         "has_bias": known.has_bias,
         "multi_label": known.multi_label,
+        "of_network": known.of_network,
         "transform": asdict(state.transform),
         "shift": state.shift,
+        "salt": state.salt.hex(),
+        # A folder's path is private.
+        "teacher": None if Path(state.teacher or "").is_absolute() else state.teacher,
     }
     arrays = {
         "known.weights": known.weights,
@@ -51,14 +69,16 @@ def encode(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Array]]:
         **_pack_some("words", [entry.words for entry in catalog.entries]),
         **_pack_some("tuned", [recipe.tuned for recipe in state.recipes]),
         **_pack("added", snapshot.grafts),
-        **_pack("marks", state.marks),
-        **_pack("stats", state.stats),
-        **_pack("pool", state.pool),
+        **_pack("assessment", snapshot.assessment),
     }
+    for name in _RECORDS:
+        arrays |= _pack(name, getattr(state, name))
     return document, {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
 
 def decode(document: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
+    if document["format"] == 1:
+        document, arrays = _from_format_1(document, arrays)
     names, columns = document["classes"], document["attribute_names"]
     lassos = [Lasso(**lasso) if lasso else None for lasso in document["lassos"]]
     vectors = _unpack_some("vectors", arrays, len(names))
@@ -74,20 +94,42 @@ def decode(document: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
     )
     state = State(
         catalog,
-        _unpack("marks", Marks, arrays),
-        tuple(map(Recipe, lassos, _unpack_some("tuned", arrays, len(lassos)))),
-        Transform(**document["transform"]),
-        _unpack("stats", ClassStats, arrays),
-        _unpack("pool", Pool, arrays),
-        document["shift"],
+        recipes=tuple(map(Recipe, lassos, _unpack_some("tuned", arrays, len(lassos)))),
+        transform=Transform(**document["transform"]),
+        shift=document["shift"],
+        teacher=document["teacher"],
+        salt=bytes.fromhex(document["salt"]),
+        **{name: _unpack(name, kind, arrays) for name, kind in _RECORDS.items()},
     )
-    known = Head(
-        arrays["known.weights"], arrays["known.bias"], document["has_bias"], document["multi_label"]
-    )
+    if document["format"] == 1:
+        marks = replace(state.marks, keys=state.salted(state.marks.keys))
+        pool = state.pool and replace(state.pool, keys=state.salted(state.pool.keys))
+        state = replace(state, marks=marks, pool=pool)
+    kind = (document[key] for key in ("has_bias", "multi_label", "of_network"))
+    known = Head(arrays["known.weights"], arrays["known.bias"], *kind)
     grafts = _unpack("added", Grafts, arrays)
     if (len(known), len(grafts.weights)) != (catalog.n_known, len(catalog.added)):
         raise ValueError("it lists another number of classes than it has rows")
-    return Snapshot(known, state, grafts)
+    return Snapshot(known, state, grafts, _unpack("assessment", Assessment, arrays))
+
+
+def _from_format_1(
+    document: dict[str, Any], arrays: dict[str, Array]
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Format 1 had no salt, and kept what a pool taught beside 256 of its inputs."""
+    arrays = dict(arrays)
+    assessment = Assessment.of_no_inputs(*map(arrays.pop, ["added.reliability", "added.unrelated"]))
+    arrays |= _pack("assessment", assessment)
+    if "pool.guesses" in arrays:
+        guesses = Guesses(*map(arrays.pop, ["pool.guesses", "pool.labels", "pool.weights"]))
+        # Only a head without a transform kept any, so these are as the backbone gave them.
+        inputs = arrays.pop("pool.background")
+        inputs = inputs[even_sample(inputs, len(inputs))]
+        zeros = np.zeros(len(inputs), np.int64)
+        arrays |= _pack("guesses", guesses or None)
+        arrays |= _pack("pool", Marks(inputs, digests(inputs), zeros, zeros > 0) or None)
+    added = {"salt": secrets.token_hex(KEY_BYTES), "teacher": None}
+    return document | added | {"of_network": document["backend"]["loader"] != "classgraft"}, arrays
 
 
 def _pack(prefix: str, record: Any) -> dict[str, Array]:

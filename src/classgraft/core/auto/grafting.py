@@ -2,43 +2,66 @@
 
 import numpy as np
 
-from classgraft.core.auto.calibration import calibrate
-from classgraft.core.auto.directions import directions
+from classgraft.core.auto import constants as c
+from classgraft.core.auto import pool, start
 from classgraft.core.auto.frame import Frame
-from classgraft.core.auto.imitation import imitating_fit
+from classgraft.core.auto.loss import finished
+from classgraft.core.auto.metric import Metric, Span
 from classgraft.core.auto.prior import Prior
-from classgraft.core.auto.reliability import judge
-from classgraft.core.auto.sample import Sample
+from classgraft.core.auto.sample import Kind, Sample
+from classgraft.core.auto.stand_ins import stand_ins
 from classgraft.core.evidence import Evidence, Grafts
 from classgraft.core.head import Array
+from classgraft.core.rows import regressed
 
 
 def graft(evidence: Evidence) -> Grafts:
-    """Make every added row. The order of classes and of examples does not matter."""
+    """Make every added row. The order of classes and of inputs does not matter."""
     frame = Frame.of(evidence.head, evidence.stats)
-    prior = imitating_fit(frame, Prior.of(frame, evidence.spaces), evidence, graft)
-    return graft_in(frame, prior, Sample.of(frame, evidence))
+    prior = Prior.of(frame, evidence)
+    return graft_in(frame, prior, with_pool_sorted(frame, prior, Sample.of(frame, evidence)))
 
 
 def graft_in(frame: Frame, prior: Prior, sample: Sample) -> Grafts:
-    """The same, for callers that try many samples on one head."""
-    found, held_out = directions(frame, prior, sample)
-    length, offset = calibrate(frame, prior, sample, found, held_out)
-    if not frame.head.has_bias and not len(sample):
-        # Near the boundary a longer row does what an offset would.
-        length, offset = length + offset / frame.usual_top, 0 * offset
-    rows = (found.rows * length[:, None]).astype(frame.rows.dtype)
-    rows[:, -1] += offset
-    weights, bias, mix = frame.head_rows(rows, found.mix * length[:, None])
+    """The same, for callers that try several samples on one head."""
+    weights, bias, mix = frame.head_rows(*_rows(frame, prior, sample, start.top_of(frame, sample)))
     if not frame.head.has_bias:
-        weights, bias = weights + np.outer(bias, _constant(sample.inputs)), np.zeros_like(bias)
-    return Grafts(weights, bias, mix, *judge(len(frame), prior, found))
+        weights = weights + np.outer(bias, _constant(sample.inputs[: c.NEAREST]))
+        bias = np.zeros_like(bias)
+    return Grafts(weights, bias, mix)
+
+
+def with_pool_sorted(frame: Frame, prior: Prior, sample: Sample) -> Sample:
+    """Let the rows and the pool's labels improve each other for two rounds."""
+    in_pool, top = sample.kinds == Kind.POOL, start.top_of(frame, sample)
+    if not in_pool.any() or top is None:
+        return sample
+    current, presence = sample.only(~in_pool), None
+    for _ in range(2):
+        winners = pool.winners(frame, sample, _rows(frame, prior, current, top)[0])
+        if presence is None:
+            presence = pool.present(frame, sample, winners)
+        current = pool.sorted_out(sample, len(frame.head), winners, presence)
+        if not presence.any():
+            break
+    return current
+
+
+def _rows(frame: Frame, prior: Prior, sample: Sample, top: float | None) -> tuple[Array, Array]:
+    """The added rows in the frame, and their mix."""
+    if top is None:
+        return start.without_scale(frame, prior)
+    metric = Metric(frame, Span.of(frame, prior.rows, sample), sample) if len(sample) else None
+    rows, mix = start.at_scale(frame, prior, sample, metric, top)
+    if metric:
+        points = stand_ins(frame, prior, metric, sample, top)
+        rows = finished(frame, metric, sample, points, rows, top)
+    return rows, mix
 
 
 def _constant(inputs: Array) -> Array:
     """A direction that scores about 1 on every input, and so can stand in for a bias."""
     if not len(inputs):
         return np.zeros(inputs.shape[1], inputs.dtype)
-    gram = inputs @ inputs.T
-    gram += (0.1 * np.diag(gram).mean() + 1e-20) * np.eye(len(gram), dtype=gram.dtype)
-    return np.linalg.solve(gram, np.ones(len(gram), gram.dtype)) @ inputs
+    [direction] = regressed(inputs, np.ones((len(inputs), 1), inputs.dtype))
+    return direction / ((inputs @ direction).mean() + 1e-20)

@@ -1,115 +1,98 @@
-"""Which directions tell inputs apart, judged from the head's rows and the few inputs at hand."""
+"""Where inputs lie and how they vary, judged from the head's rows and the inputs at hand."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from classgraft.core.auto import constants as c
 from classgraft.core.auto.frame import Frame
-from classgraft.core.auto.sample import NOBODY, Sample
-from classgraft.core.head import Array, unit
-
-#: A class with more examples than this has no more say in the mean and covariance of inputs.
-FULL_VOICE = 8
-BACKGROUND_VOICE = 0.25
-#: The span is that of this many known rows: those that respond most to the inputs.
-SPAN_ROWS = 384
-
-
-@dataclass(frozen=True)
-class Style:
-    """How much more the span of known rows counts than other directions, how many inputs the
-    covariance prior is worth, and how much of the spread between classes counts as noise."""
-
-    span: float
-    ridge: float
-    between: float
-
-
-BARE = Style(span=1.5, ridge=0.5, between=0.5)
-FITTED = Style(span=1.2, ridge=1.5, between=0.1)
+from classgraft.core.auto.sample import Kind, Sample
+from classgraft.core.head import Array
+from classgraft.core.rows import class_sums, cosines
 
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """Some known rows, by number, and the inverse of their Gram matrix."""
+    """The known rows that added ones are likeliest to meet, by their place in the frame."""
 
-    numbers: Array
+    places: Array
     rows: Array
-    inverse: Array
+    #: Orthonormal, (directions, features). It leaves out those in which the rows hardly vary.
+    basis: Array
+    #: The mix of `rows` that gives each of those directions, (rows, directions).
+    mixes: Array
+    #: The point in the span where all logits tie, which is where a mean input falls.
+    neutral: Array
 
     @classmethod
-    def of(cls, frame: Frame, sample: Sample) -> "Span":
-        numbers = np.argsort(-sample.responses, kind="stable")[:SPAN_ROWS]
-        rows = frame.rows[numbers]
-        gram = rows[:, :-1] @ rows[:, :-1].T
-        return cls(numbers, rows, np.linalg.inv(gram + 0.01 * np.eye(len(gram), dtype=gram.dtype)))
-
-    def coordinates(self, vectors: Array) -> Array:
-        return vectors @ self.rows[:, :-1].T @ self.inverse
+    def of(cls, frame: Frame, added_rows: Array, sample: Sample) -> "Span":
+        met = np.isin(frame.live, sample.best_known) + cosines(added_rows, frame.rows).max(axis=0)
+        places = np.sort(np.argsort(-met, kind="stable")[: c.NEAREST])
+        rows = frame.rows[places].astype(np.float64)
+        spreads, mixes = np.linalg.eigh(rows[:, :-1] @ rows[:, :-1].T)
+        # The largest is left out of the mean, since one runaway direction can dwarf all others.
+        wide = spreads > c.LEAST_SPREAD * spreads[:-1].sum() / len(rows) + 1e-11
+        mixes = mixes[:, wide] / np.sqrt(spreads[wide])
+        basis = mixes.T @ rows[:, :-1]
+        return cls(places, rows, basis, mixes, -rows[:, -1] @ mixes @ basis)
 
     def inside(self, vectors: Array) -> Array:
-        return self.coordinates(vectors) @ self.rows[:, :-1]
-
-    def neutral(self) -> Array:
-        """The point in the span where all logits tie, which is where a mean input falls."""
-        return -self.rows[:, -1] @ self.inverse @ self.rows[:, :-1]
+        return vectors @ self.basis.T @ self.basis
 
 
 class Metric:
-    """An inverse covariance of the inputs, from a prior on it and the few inputs at hand.
+    """An inverse covariance of the inputs, from a prior on it and the inputs at hand.
 
-    `offsets` holds the inputs and `means` each class's mean, less the mean of all inputs.
+    `breadth` is 1 for most models. Fine-tuning can collapse features into the span of the known
+    rows, and `breadth` is then the little that lies outside it, relative to what lies inside.
     """
 
     def __init__(self, frame: Frame, span: Span, sample: Sample) -> None:
-        self._span, self._style = span, FITTED if frame.fitted else BARE
-        dtype, width = sample.inputs.dtype, sample.inputs.shape[1]
-        places = np.where(
-            sample.labels == NOBODY, -1, np.searchsorted(sample.classes, sample.labels)
-        )
-        crowding = np.maximum(np.append(sample.counts, 0)[places] / FULL_VOICE, 1)
-        voices = np.where(sample.labels >= len(frame), sample.weights / crowding, 1).astype(dtype)
-        voices[sample.weights == 0] = BACKGROUND_VOICE
+        self.span, n_known = span, len(frame.head)
+        inputs = sample.inputs.astype(np.float64)
+        self.classes, places = np.unique(sample.labels, return_inverse=True)
+        self.means = class_sums(inputs * sample.shares[:, None], places, len(self.classes))
+        # A class's say grows with its examples, but slowly, so that 200 do not drown 1.
+        voices = np.sqrt(sample.shares * sample.worth)
 
-        centre = self._anchor = np.zeros(width, dtype)
-        self._scales = np.ones(width, dtype)
-        if not frame.fitted:
-            centre, self._anchor = _centres(frame, span, sample.inputs, voices)
-            variances = voices @ np.square(sample.inputs - centre) + 1e-20
-            self._scales = 1 / (variances / variances.mean() + 0.5 + 10 / len(sample))
-            self._scales /= self._scales.mean()
+        # Drawings differ from real images in ways of their own, so they place nothing.
+        real = voices * (sample.kinds != Kind.DRAWING)
+        self.count, real = max(real.sum(), 1), real if real.any() else voices
+        mean = real @ inputs / real.sum()
+        self.neutral = 0 * mean if frame.fitted else span.neutral
+        self.outside = 0 * mean if frame.fitted else mean - span.inside(mean)
 
-        self.means = sample.sums / sample.counts[:, None] - centre
-        offsets = self.offsets = sample.inputs - centre
-        own_means = np.pad(self.means, [(0, 1), (0, 0)])[places]
-        self._noise = (offsets - (1 - self._style.between) * own_means) * np.sqrt(voices)[:, None]
+        kept = slice(c.MOST_SOLVED)
+        inputs, places, voices = inputs[kept], places[kept], voices[kept]
+        offsets = inputs - self.neutral
+        inside, whole = (voices @ np.square(v).sum(axis=1) for v in (span.inside(offsets), offsets))
+        self.breadth = float(np.clip(whole / (inside + 1e-30) - 1, c.LEAST_BREADTH, 1))
+
+        # The smaller the head, the less its span can tell apart, so the more of the rest counts.
+        self.centre = self.neutral + self.outside * max(1 - c.OUTSIDE_KEPT / (len(frame) + 1), 0)
+        offsets = inputs - self.centre
+        variances = voices @ np.square(offsets) + 1e-30
+        self._scales = 1 / (variances / variances.mean() + 1 / 2 + 2 / voices.sum())
+        self._scales = 1 if frame.fitted else self._scales / self._scales.mean()
+
+        # How known classes differ is noise to a new one. Where features have collapsed, a new
+        # class's inputs fall among several of them, so all of that counts.
+        between = np.where(self.classes < n_known, 1 - self.breadth / 2, self.breadth / 2)
+        shares = np.bincount(places, voices * (self.classes[places] < n_known), len(between))
+        hub = shares @ self.means / shares.sum() if shares.any() else self.neutral + self.outside
+        noise = inputs - self.means[places] + (between[:, None] * (self.means - hub))[places]
+        self._noise = noise * np.sqrt(voices)[:, None]
         self._pushed = self._prior(self._noise)
-        some = offsets[:32]
-        ridge = self._style.ridge * float((self._prior(some) * some).sum()) / len(some) + 1e-20
-        self._gram = self._pushed @ self._noise.T + ridge * np.eye(len(sample), dtype=dtype)
+        ridge = c.FITTED_NOISE_RIDGE if frame.fitted else c.NOISE_RIDGE
+        ridge *= self.breadth**c.COLLAPSE_POWER * (self._prior(offsets) * offsets).sum(1).mean()
+        gram = self._pushed @ self._noise.T + (ridge + 1e-30) * np.eye(len(noise))
+        self._inverse = np.linalg.inv(gram)
 
     def whiten(self, vectors: Array) -> Array:
-        """The direction that best tells each of `vectors` from the mean input."""
+        """The direction that best tells each of `vectors` from zero."""
         directions = self._prior(vectors)
-        varying = np.linalg.solve(self._gram, self._noise @ directions.T).T @ self._pushed
-        return unit(directions - varying)
-
-    def rows(self, directions: Array) -> Array:
-        """Give each direction the bias that makes it score zero on the mean input."""
-        return np.column_stack([directions, -directions @ self._anchor])
+        return directions - directions @ self._noise.T @ self._inverse @ self._pushed
 
     def _prior(self, vectors: Array) -> Array:
-        return vectors * self._scales + self._style.span * self._span.inside(vectors)
-
-
-def _centres(frame: Frame, span: Span, inputs: Array, voices: Array) -> tuple[Array, Array]:
-    """The mean input, twice: to take directions from, and to score zero on.
-
-    The head's biases give it inside the span, and the inputs outside. The smaller the head, the
-    less its span can tell apart, so the more of the outside part is left in the directions.
-    """
-    mean = voices @ inputs / voices.sum()
-    outside = mean - span.inside(mean)
-    centre = span.neutral() + outside
-    # The mean of a few inputs holds their noise, which a fresh input does not share.
-    return centre - 2 / (len(frame) + 1) * outside, centre - 0.3 / len(inputs) * outside
+        boost = c.SPAN_WEIGHT * self.breadth
+        return vectors * self._scales + boost * self.span.inside(vectors)

@@ -1,129 +1,58 @@
-"""Learn from unlabelled inputs, where they hold the added classes, and leave those be otherwise."""
+"""Sort a pool: its inputs teach the added classes that it holds, and protect the known ones."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from classgraft.core.auto.frame import Frame, class_sums, scores
-from classgraft.core.auto.grafting import graft_in
-from classgraft.core.auto.prior import Prior
-from classgraft.core.auto.sample import Sample, shuffle_keys
-from classgraft.core.evidence import Evidence, Grafts, Pool
-from classgraft.core.head import Array, Head, softmax, unit
-
-ROUNDS = 3
-MOST_CANDIDATES = 8192
-BACKGROUND = 256
-CHUNK = 4096
-#: A guess counts as at most this many examples, from a bare head and after `fit`.
-BARE_WORTH, FITTED_WORTH = 4.0, 12.0
-#: A class needs to win more inputs than this.
-LEAST = 1.0
-#: The rest are margins, as fractions of a typical winning score.
-FAR, CLEAR = -0.4, 0.1
-SOFTNESS, DOUBT = 0.035, 0.02
-ABSENT, PRESENT = -0.07, -0.02
+from classgraft.core.auto import constants as c
+from classgraft.core.auto.frame import Frame
+from classgraft.core.auto.sample import Kind, Sample
+from classgraft.core.head import Array, unit
+from classgraft.core.rows import class_sums, scores
 
 
-def learn_pool(evidence: Evidence, features: Array) -> Pool:
-    """Return the evidence's pool with what `features` (n, features) teach folded in."""
-    frame = Frame.of(evidence.head, evidence.stats)
-    prior = Prior.of(frame, evidence.spaces)
-
-    def grafted(pool: Pool) -> Grafts:
-        return graft_in(frame, prior, Sample.of(frame, replace(evidence, pool=pool)))
-
-    head, earlier = evidence.head, evidence.pool or Pool.none(evidence.head.width)
-    rivals, top = rival_logits(head, features)
-    margins = (added_logits(grafted(earlier), features) - rivals[:, None]) / top
-    best, keys = margins.max(axis=1), shuffle_keys(features)
-    if not frame.fitted:
-        others = features[_spread_out(keys, best < CLEAR, BACKGROUND)]
-        others = np.concatenate([earlier.background, others], dtype=earlier.background.dtype)
-        kept = _spread_out(shuffle_keys(others), np.ones(len(others), bool), BACKGROUND)
-        earlier = replace(earlier, background=others[kept])
-
-    # Where added classes win little of a pool, what they win is mostly background.
-    scarce = 0.03 + 0.09 / margins.shape[1]
-    plenty = np.clip(np.mean(best > 0) / scarce - 1, 0, 1)
-    if not plenty:
-        return earlier
-    near = _spread_out(keys, best > FAR, MOST_CANDIDATES)
-    features, rivals, margins = features[near], rivals[near], margins[near]
-    presence = plenty * _presence(frame, features, margins)
-    worth = FITTED_WORTH if frame.fitted else BARE_WORTH
-    pool = earlier
-    for turn in range(ROUNDS if presence.any() else 0):
-        if turn:
-            margins = (added_logits(grafted(pool), features) - rivals[:, None]) / top
-        chances = _chances(margins)
-        sizes = chances.sum(axis=0)
-        weights = worth * presence * (sizes - LEAST) / (sizes + 10)
-        seen = np.flatnonzero(weights > 0.1)
-        means = chances[:, seen].T @ features / sizes[seen, None]
-        pool = _merged(earlier, means, len(head) + seen, weights[seen], worth)
-    return pool
+def winners(frame: Frame, sample: Sample, rows: Array) -> Array:
+    """Whether each of `rows` wins each input of the pool, or nearly: (inputs, added)."""
+    pool = sample.only(sample.kinds == Kind.POOL)
+    added = scores(rows, pool.inputs)
+    rivals = frame.rivals(pool.inputs, pool.leads) - c.MARGIN * pool.leads.mean()
+    won = added >= np.maximum(rivals, added.max(axis=1))[:, None]
+    # A teacher knows better, where it has looked.
+    verdicts = pool.verdicts[:, None]
+    return np.where(verdicts < 0, won, verdicts == len(frame.head) + np.arange(len(rows)))
 
 
-def added_logits(grafts: Grafts, features: Array) -> Array:
-    return scores(np.column_stack([grafts.weights, grafts.bias]).astype(np.float32), features)
-
-
-def rival_logits(head: Head, features: Array) -> tuple[Array, float]:
-    """The logit to beat on each input, and how far it typically stands above the mean logit."""
-    rivals, leads = np.zeros((2, len(features)), np.float32)
-    for start in range(0, len(features), CHUNK):
-        part = slice(start, start + CHUNK)
-        logits = head.logits(features[part])
-        rivals[part] = 0 if head.multi_label else logits.max(axis=1)
-        leads[part] = np.abs(rivals[part] - logits.mean(axis=1))
-    return rivals, float(leads.mean()) or 1.0
-
-
-def _spread_out(keys: Array, eligible: Array, most: int) -> Array:
-    """The positions of an even sample of the eligible inputs."""
-    positions = np.flatnonzero(eligible)
-    positions = positions[np.argsort(keys[positions], kind="stable")]
-    return positions[np.linspace(0, len(positions) - 1, min(most, len(positions))).astype(int)]
-
-
-def _chances(margins: Array) -> Array:
-    """The chance that each input is of each added class, rather than of a known one."""
-    chances = softmax(np.pad(margins - DOUBT, [(0, 0), (0, 1)]) / SOFTNESS)[:, :-1]
-    return np.where(chances > 0.1, chances, 0).astype(np.float32)
-
-
-def _presence(frame: Frame, features: Array, margins: Array) -> Array:
-    """Whether each class is in the pool at all, from 0 to 1.
-
-    A class that is absent still wins stray inputs of known classes. But the inputs that look
-    most like those strays are then ordinary ones, which it loses. A real class wins them too.
-    """
-    inputs = frame.inputs(features)
-    inputs = unit(inputs if frame.fitted else inputs - inputs.mean(axis=0))
-    chances = _chances(margins)
-    sizes = chances.sum(axis=0)
-    likeness = (inputs @ (inputs.T @ chances) - chances) / np.maximum(sizes - chances, 1e-3)
-    order = np.argsort(-likeness, axis=0)
-    alike = np.arange(len(inputs))[:, None] < np.maximum(sizes, 3)
-    held = (np.take_along_axis(margins, order, axis=0) * alike).sum(axis=0) / alike.sum(axis=0)
-    held = np.clip(np.where(sizes > LEAST, held, -np.inf), -0.25, 0.1)
+def present(frame: Frame, sample: Sample, won: Array) -> Array:
+    """How sure it is that the pool holds each added class, from 0 to 1."""
+    pool, won = sample.only(sample.kinds == Kind.POOL), won.astype(np.float32)
+    inputs, sizes = unit(pool.inputs - pool.inputs.mean(axis=0)), won.sum(axis=0)
+    # A class that is there also wins the inputs that look most like its winnings.
+    likeness = (inputs @ (inputs.T @ won) - won) / np.maximum(sizes - won, 1)
+    alike = np.argsort(np.argsort(-likeness, axis=0), axis=0) < sizes + 1
+    held = (won * alike).sum(axis=0) / alike.sum(axis=0)
+    # And it swells the known classes that the model mistakes it for.
+    counts = np.bincount(pool.labels, minlength=len(frame.head))
+    excess = np.maximum(counts - np.median(counts[frame.live]), 0)[:, None]
+    spare = np.minimum(class_sums(won, pool.labels, len(counts)), excess).sum(axis=0)
+    signs = held * spare / np.maximum(sizes, 1)
     # A pool that holds most of the added classes is likely to hold the others.
-    held = held + 0.7 * (held.mean() - held)
-    return np.clip((held - ABSENT) / (PRESENT - ABSENT), 0, 1)
+    signs = (signs + signs.mean()) / 2
+    return signs * (signs > c.PRESENCE + 1 / (len(signs) + 1))
 
 
-def _merged(pool: Pool, means: Array, labels: Array, weights: Array, worth: float) -> Pool:
-    """Add guesses, keeping one per class beside those of a teacher, whose weight is exactly 1."""
-    sure = pool.weights == 1
-    means = np.concatenate([pool.guesses[~sure], means])
-    weights = np.concatenate([pool.weights[~sure], weights])
-    labels, places = np.unique(np.concatenate([pool.labels[~sure], labels]), return_inverse=True)
-    totals = np.bincount(places, weights, len(labels))
-    means = class_sums(means * weights[:, None], places, len(labels)) / totals[:, None]
-    return Pool(
-        np.concatenate([pool.guesses[sure], means], dtype=np.float32),
-        np.concatenate([pool.labels[sure], labels]),
-        np.concatenate([pool.weights[sure], np.minimum(totals, worth)]),
-        pool.background,
-    )
+def sorted_out(sample: Sample, n_known: int, won: Array, presence: Array) -> Sample:
+    """Give added classes the inputs of the pool that they `won`."""
+    in_pool, (inputs, members) = sample.kinds == Kind.POOL, np.nonzero(won * presence)
+    places = np.flatnonzero(in_pool)[inputs]
+    kinds, labels, worth = sample.kinds.copy(), sample.labels.copy(), sample.worth.copy()
+    kinds[places], labels[places] = Kind.GUESS, n_known + members
+    most = c.POOL_WORTH * presence[members]
+    worth[places] = most / (won.sum(axis=0)[members] + most)
+    # Those classes have more inputs than they won, perhaps twice as many again. They lie where
+    # those did, or else the model is unsure of them. Only the rest protect known classes.
+    unsure = np.quantile(sample.leads[in_pool], min(2 * len(places) / len(won), 1))
+    mixed = np.isin(labels, sample.labels[places]) | (sample.leads < unsure)
+    # Classes that win only a little of a pool win mostly strangers, and learn nothing there.
+    is_scarce = 2 * len(places) * (len(presence) + 1) < len(won)
+    dropped = in_pool & np.where(kinds == Kind.GUESS, is_scarce, mixed)
+    return replace(sample, kinds=kinds, labels=labels, worth=worth).only(~dropped)

@@ -4,153 +4,121 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from classgraft.core.auto.frame import Frame, lengths, unit_rows
-from classgraft.core.auto.text import Text
-from classgraft.core.evidence import Space
+from classgraft.core.auto import constants as c
+from classgraft.core.auto.frame import Frame
+from classgraft.core.auto.towers import taught_rows, text_rows
+from classgraft.core.evidence import Evidence, Space
 from classgraft.core.head import Array, unit
-
-#: Past WHOLE_HEAD known classes, each new one is mapped from its NEIGHBOURS nearest. That keeps
-#: the work linear in a head's size.
-WHOLE_HEAD, NEIGHBOURS = 1024, 384
-RIDGE = 0.1
-#: In a vector with fewer entries than this, the length is knowledge too.
-NARROW = 8
-#: A shorter mix says next to nothing, and is not blown up to full length.
-SHORTEST = 0.15
-#: A class is unrelated if its cosine to every known one, around their mean, is below this.
-LEAST_CLOSENESS = 0.31
-DESCRIPTION_WEIGHT = 0.4
+from classgraft.core.rows import lengths
 
 
 def blend_words(name_vectors: Array, description_vectors: Array) -> Array:
     """One unit vector per class, from unit vectors of its name and of its description."""
-    return unit(name_vectors + DESCRIPTION_WEIGHT * description_vectors)
+    return unit(name_vectors + c.DESCRIPTION_WEIGHT * description_vectors)
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """What knowledge says about the added classes. Each array has a line per class.
+    """What knowledge says about the added classes. Each array has a line per class."""
 
-    `mix @ frame.rows` has unit length. The prior row is `trust` times that, plus `text`.
-    `strength` is the mix's length before it was scaled. `usual_breadth` and `skill` describe the
-    known classes, each mapped from the rest: their mean `breadth`, and the mean cosine between
-    the mapped row and the real one. `twin` is the cosine to the nearest other added class's
-    knowledge.
-    """
-
+    #: Of about unit length. `mix @ frame.rows` is their part from known rows.
+    rows: Array
     mix: Array
-    trust: Array
-    text: Array
-    shared: Array
-    exact: Array
-    usual_breadth: Array
-    skill: Array
+    #: The share of each row that is a text tower's vector. At 1, the head is made of those.
+    tower: Array
+    #: The length of each mix's row before it was scaled. It is short where knowledge says little.
     strength: Array
-    unrelated: Array
-    twin: Array
-    spaces: list[tuple[Array, Array]]
+    #: Per space: its members, the known classes' knowledge, and the usual `swing` of their mixes.
+    spaces: list[tuple[Array, Array, float]]
+    #: How much swing matters. A large head's logits are nearly independent.
+    sway: float
 
     @classmethod
-    def of(cls, frame: Frame, spaces: tuple[Space, ...]) -> "Prior":
-        n_new, dtype = sum(len(space.members) for space in spaces), frame.rows.dtype
-        prior = cls(
-            mix=np.zeros((n_new, len(frame)), dtype),
-            trust=np.ones(n_new, dtype),
-            text=np.zeros((n_new, frame.rows.shape[1]), dtype),
-            shared=np.zeros(n_new, bool),
-            exact=np.zeros(n_new, bool),
-            usual_breadth=np.zeros(n_new),
-            skill=np.zeros(n_new),
-            strength=np.zeros(n_new),
-            unrelated=np.zeros(n_new, bool),
-            twin=np.zeros(n_new),
-            spaces=[],
-        )
-        for space in spaces:
-            if len(space.members):
-                prior._map(frame, space)
-        return prior
+    def of(cls, frame: Frame, evidence: Evidence) -> "Prior":
+        mix = np.zeros((evidence.n_new, len(frame)), frame.rows.dtype)
+        beyond = np.zeros((len(mix), frame.rows.shape[1]), mix.dtype)
+        (tower, strength), spaces = np.zeros((2, len(mix)), mix.dtype), []
+        for space in evidence.spaces:
+            known, new = centred(Space(space.known[frame.live], space.new, space.members))
+            found, usual = _mapped(frame, known, new)
+            mix[space.members], strength[space.members] = _scaled(found, frame.rows)
+            spaces.append((space.members, known, usual))
+            if (text := text_rows(frame, space)) is not None:
+                beyond[space.members], tower[space.members] = text
+        # The two parts agree only a little, so their weights are a cosine and a sine.
+        mix *= np.sqrt(1 - tower[:, None] ** 2)
+        rows = mix @ frame.rows + tower[:, None] * beyond
+        if evidence.lesson:
+            taught = rows + taught_rows(frame, evidence.lesson, rows)
+            sizes = np.maximum(lengths(taught), 1)[:, None]
+            rows, mix = taught / sizes, mix / sizes
+        sway = (1 - frame.largeness) * max(1 - 2 / len(frame), 0)
+        return cls(rows, mix, tower, strength, spaces, sway)
 
-    def rows(self, mapped: Array) -> Array:
-        return self.trust[:, None] * mapped + self.text
+    def swing(self, mix: Array, untaught: Array) -> Array:
+        """The log of how much more widely than usual each mix's logit varies over known inputs.
 
-    def breadth(self, mix: Array) -> Array:
-        """How widely each mix's logit swings over known inputs, as a logarithm.
-
-        Classes that are described alike have logits that rise and fall together, so a mix of
-        many such classes swings more than the length of its row suggests.
+        Classes that are described alike have logits that rise and fall together. A mix that comes
+        from examples is usually narrower than one from knowledge.
         """
-        breadth = np.zeros(len(mix))
-        for members, known in self.spaces:
-            breadth[members] = np.linalg.norm(mix[members] @ known, axis=1)
-        return np.log(breadth + 1e-3)
-
-    def _map(self, frame: Frame, space: Space) -> None:
-        known, new = _centred(space, frame.rows.dtype)
-        self.spaces.append((space.members, known))
-        twins = 1 - _distances(new, new) - np.eye(len(new))
-        self.twin[space.members] = twins.max(axis=1)
-        text = Text.of(frame, space)
-        distances = _distances(new, known)
-        count = len(known) if len(known) <= WHOLE_HEAD else NEIGHBOURS
-        nearest = np.sort(np.argsort(distances, axis=1, kind="stable")[:, :count], axis=1)
-        groups, group_of = np.unique(nearest, axis=0, return_inverse=True)
-        for group, near in enumerate(groups):
-            chosen = np.flatnonzero(group_of.ravel() == group)
-            members, rows = space.members[chosen], frame.rows[near]
-            gram = _kernel(_distances(known[near], known[near]), frame) + RIDGE * np.eye(len(near))
-            mix = np.linalg.solve(gram, _kernel(distances[np.ix_(chosen, near)], frame).T).T
-            mix = mix.astype(rows.dtype)
-            self.strength[members] = lengths(mix @ rows)
-            mix /= np.maximum(self.strength[members], SHORTEST)[:, None]
-            self.mix[np.ix_(members, near)] = mix
-            if not frame.fitted and frame.largeness < 1:
-                self.usual_breadth[members], self.skill[members] = _tried(gram, known[near], rows)
-            if text is not None:
-                self.shared[members], self.exact[members] = True, text.exact
-                self.trust[members], self.text[members] = text.terms(chosen, near, mix @ rows)
-            gaps = _gaps(unit(space.new[chosen]), unit(space.known[near]))
-            closeness = 1 - distances[chosen].min(axis=1)
-            self.unrelated[members] = closeness < np.maximum(LEAST_CLOSENESS, gaps / 4.5)
+        swing = np.zeros(len(mix))
+        for members, known, usual in self.spaces:
+            swing[members] = _swing(mix[members], known) - usual * (1 + untaught[members]) / 2
+        return self.sway * np.clip(swing, -1 / 2, 1 / 2) * (1 - self.tower * untaught)
 
 
-def _centred(space: Space, dtype: np.dtype) -> tuple[Array, Array]:
+def centred(space: Space) -> tuple[Array, Array]:
     """The known and the new vectors, around the known ones' mean, at a length of about 1."""
     vectors, n_known = np.concatenate([space.known, space.new], dtype=np.float64), len(space.known)
     if space.known.min() >= 0:
         vectors = np.sign(vectors) * np.sqrt(np.abs(vectors))
-    wide = vectors.shape[1] >= NARROW
+    # In a vector of a few entries, the length is knowledge too.
+    wide = vectors.shape[1] >= c.NARROW
     if wide:
         vectors = unit(vectors)
     floor = 1e-6 * np.abs(vectors).max() + 1e-30
     vectors -= vectors[:n_known].mean(axis=0)
     sizes = np.linalg.norm(vectors, axis=1, keepdims=True)
     vectors /= np.maximum(sizes if wide else np.sqrt(np.square(sizes[:n_known]).mean()), floor)
-    return vectors[:n_known].astype(dtype), vectors[n_known:].astype(dtype)
+    return vectors[:n_known].astype(np.float32), vectors[n_known:].astype(np.float32)
 
 
-def _distances(first: Array, second: Array) -> Array:
+def distances(first: Array, second: Array) -> Array:
     """Half the squared distance, which for unit vectors is one minus the cosine."""
     squares = np.square(first).sum(axis=1)[:, None] + np.square(second).sum(axis=1)
     return np.maximum(squares / 2 - first @ second.T, 0)
 
 
-def _kernel(distances: Array, frame: Frame) -> Array:
+def _mapped(frame: Frame, known: Array, new: Array) -> tuple[Array, float]:
+    """Each new class's mix, and the usual swing of a mix."""
+    apart, mix, usual = distances(new, known), np.zeros((len(new), len(known))), 0.0
+    # Mapping from a huge head's nearest classes alone keeps the work linear in its size.
+    count = len(known) if len(known) <= c.WHOLE_HEAD else c.NEAREST
+    nearest = np.sort(np.argsort(apart, axis=1, kind="stable")[:, :count], axis=1)
+    groups, group_of = np.unique(nearest, axis=0, return_inverse=True)
+    for group, near in enumerate(groups):
+        chosen, rows = np.flatnonzero(group_of.ravel() == group), frame.rows[near]
+        gram = _kernel(distances(known[near], known[near]), frame)
+        gram = gram + c.KNOWLEDGE_RIDGE * np.eye(len(near))
+        found = np.linalg.solve(gram, _kernel(apart[np.ix_(chosen, near)], frame).T).T
+        mix[np.ix_(chosen, near)] = found
+        if not frame.fitted and frame.largeness < 1:
+            # Map each known class from the others.
+            inverse = np.linalg.inv(gram)
+            others = np.eye(len(gram)) - inverse / np.diag(inverse)[:, None]
+            usual = float(_swing(_scaled(others, rows)[0], known[near]).mean())
+    return mix, usual
+
+
+def _swing(mix: Array, known: Array) -> Array:
+    return np.log(np.linalg.norm(mix @ known, axis=1) + 1e-3)
+
+
+def _kernel(apart: Array, frame: Frame) -> Array:
     """A large head has closer neighbours to offer, so its kernel is narrower."""
-    return 1 + np.exp(-(1 + frame.largeness) * distances)
+    return 1 + np.exp(-(1 + frame.largeness) * apart)
 
 
-def _tried(gram: Array, vectors: Array, rows: Array) -> tuple[float, float]:
-    """Map each known class from the others. Return their mean breadth and skill."""
-    inverse = np.linalg.inv(gram)
-    mixes = (np.eye(len(gram)) - inverse / np.diag(inverse)[:, None]).astype(rows.dtype)
-    mapped = mixes @ rows
-    breadths = np.linalg.norm(mixes @ vectors, axis=1) / np.maximum(lengths(mapped), SHORTEST)
-    skills = (unit_rows(mapped) * unit_rows(rows))[:, :-1].sum(axis=1)
-    return float(np.log(breadths + 1e-3).mean()), float(skills.mean())
-
-
-def _gaps(new: Array, known: Array) -> Array:
-    """Each new vector's distance to its nearest known one, where 1 is wide for known ones."""
-    apart = _distances(known, known) + 2 * np.eye(len(known))
-    return _distances(new, known).min(axis=1) / max(np.quantile(apart.min(axis=1), 0.9), 0.01)
+def _scaled(mix: Array, rows: Array) -> tuple[Array, Array]:
+    sizes = lengths(mix.astype(rows.dtype) @ rows)
+    return mix / np.maximum(sizes, c.SHORTEST)[:, None], sizes

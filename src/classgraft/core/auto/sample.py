@@ -1,120 +1,139 @@
 """Every input that the evidence holds, in one table of bounded size and in a fixed order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
 
 import numpy as np
 
-from classgraft.core.auto.frame import Frame, class_sums, scores
-from classgraft.core.evidence import Evidence
+from classgraft.core.auto import constants as c
+from classgraft.core.auto.frame import Frame
+from classgraft.core.auto.towers import as_sentences, taught_classes
+from classgraft.core.evidence import Evidence, Examples
 from classgraft.core.head import Array
+from classgraft.core.marks import shuffle_keys
 
-MOST_ROWS = 1024
-FOLDS = 4
-NOBODY = -1
+
+class Kind(IntEnum):
+    EXAMPLE, NEGATIVE, POOL, CROP, GUESS, SENTENCE, DRAWING = range(7)
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`inputs` (n, features), in a frame, with a line per input in the next five arrays.
-
-    An input counts as `weights` examples of its label, and is not of the class that it `denies`.
-    Either may be NOBODY. `rivals` is the score to beat. `classes` lists the labels in use, and
-    `sums` and `counts` cover all their examples, including those that the table had no room for.
-    """
+    """`inputs` (n, features), in a frame, with a line per input in every other array."""
 
     inputs: Array
+    kinds: Array
+    #: In a pool, the model's answer. Each added class's negatives are a class after the rest.
     labels: Array
-    weights: Array
-    denies: Array
+    #: How many examples it counts for.
+    worth: Array
+    #: An example and its crops share a fold.
     folds: Array
-    rivals: Array
-    classes: Array
-    sums: Array
-    counts: Array
-    #: The best score that each known class gives any input.
-    responses: Array
+    leads: Array
+    best_known: Array
+    #: The class that a teacher gives it, or -1.
+    verdicts: Array
+    #: (n, added): the classes that this input says something about.
+    concerns: Array
 
     @classmethod
     def of(cls, frame: Frame, evidence: Evidence) -> "Sample":
-        features, labels, weights, denies = _gathered(evidence)
-        features = features.astype(frame.rows.dtype, copy=False)
-        weights = weights.astype(frame.rows.dtype)
-        order, folds = _interleaved(features, np.where(denies == NOBODY, labels, -2 - denies))
-        features, labels, weights = features[order], labels[order], weights[order]
+        n_known, n_new = len(frame.head), evidence.n_new
+        features, kinds, labels, worth, keys = _gathered(frame, evidence)
+        turns = _turns(keys, labels * len(Kind) + np.where(kinds == Kind.CROP, Kind.EXAMPLE, kinds))
+        # Classes take turns, and a pool stands for all known ones.
+        rounds = turns // np.where(kinds == Kind.POOL, n_known, 1)
+        kept = np.lexsort((keys, rounds))[: c.MOST_INPUTS]
+        kinds, labels, keys = kinds[kept], labels[kept], keys[kept]
 
-        shown = labels != NOBODY
-        classes, places = np.unique(labels[shown], return_inverse=True)
-        counts = np.bincount(places, weights[shown], len(classes)).astype(weights.dtype)
-        sums = class_sums(features[shown] * weights[shown, None], places, len(classes))
-        sums = frame.inputs(sums / counts[:, None]) * counts[:, None]
-
-        kept = slice(MOST_ROWS)
-        inputs = frame.inputs(features[kept])
-        known_scores = scores(frame.rows, inputs)
-        rivals = frame.rivals(inputs, known_scores)
-        table = labels[kept], weights[kept], denies[order[kept]], folds[kept], rivals
-        responses = known_scores.max(axis=0, initial=-np.inf)
-        return cls(inputs, *table, classes, sums, counts, responses)
+        inputs = frame.inputs(_tamed(frame, features[kept]))
+        leads, best_known = frame.leads(inputs)
+        labels = np.where(kinds == Kind.POOL, best_known, labels)
+        added = n_known + np.arange(n_new)
+        concerns = (kinds != Kind.NEGATIVE)[:, None] | (labels[:, None] == added + n_new)
+        if frame.head.multi_label:
+            # An input with two labels stands twice, and neither line counts against the other.
+            same = np.unique(keys, return_inverse=True)[1]
+            own, has = labels[:, None] == added, np.zeros_like(concerns)
+            np.logical_or.at(has, same, own)
+            concerns &= own | ~has[same]
+        verdicts = np.full(len(keys), -1)
+        if lesson := evidence.lesson:
+            seen = dict(zip(shuffle_keys(lesson.features), taught_classes(lesson), strict=True))
+            verdicts[:] = [seen.get(key, -1) for key in keys]
+        folds = turns[kept] % c.FOLDS
+        return cls(inputs, kinds, labels, worth[kept], folds, leads, best_known, verdicts, concerns)
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
-    def sure(self) -> Array:
-        """Which inputs are single examples, as a user or a teacher gave them."""
-        return self.weights == 1
-
     def only(self, kept: Array) -> "Sample":
-        """Return the sample as if it had never held the other inputs."""
-        gone = ~kept & (self.labels != NOBODY)
-        places, weights = np.searchsorted(self.classes, self.labels[gone]), self.weights[gone]
-        sums = class_sums(self.inputs[gone] * weights[:, None], places, len(self.classes))
-        counts = self.counts - np.bincount(places, weights, len(self.classes)).astype(sums.dtype)
-        left = counts > 1e-4
-        return replace(
-            self,
-            inputs=self.inputs[kept],
-            labels=self.labels[kept],
-            weights=self.weights[kept],
-            denies=self.denies[kept],
-            folds=self.folds[kept],
-            rivals=self.rivals[kept],
-            classes=self.classes[left],
-            sums=(self.sums - sums)[left],
-            counts=counts[left],
-        )
+        return replace(self, **{f.name: getattr(self, f.name)[kept] for f in fields(self)})
+
+    @property
+    def is_real(self) -> Array:
+        """Marks the inputs that the user gave, and their crops."""
+        return self.kinds < Kind.SENTENCE
+
+    @property
+    def shares(self) -> Array:
+        """Each input's share of its class."""
+        return self.worth / np.bincount(self.labels, self.worth)[self.labels]
 
 
-def _gathered(evidence: Evidence) -> list[Array]:
-    """The features, labels, weights and denials of examples, negatives and the pool."""
-    examples, negatives, pool = evidence.examples, evidence.negatives, evidence.pool
-    parts: list[tuple[Array, Array | int, Array | int, Array | int]] = [
-        (examples.features, examples.labels, 1, NOBODY),
-        (negatives.features, NOBODY, 1, negatives.labels),
-    ]
-    if pool is not None:
-        parts += [(pool.guesses, pool.labels, pool.weights, NOBODY)]
-        parts += [(pool.background, NOBODY, 0, NOBODY)]
-    tables = [(rows, *(np.broadcast_to(c, len(rows)) for c in rest)) for rows, *rest in parts]
-    return [np.concatenate(column) for column in zip(*tables, strict=True)]
+def _gathered(frame: Frame, evidence: Evidence) -> list[Array]:
+    """The features, kinds, labels, worth and sort keys of all inputs."""
+    n_known, examples, parts = len(frame.head), evidence.examples, []
+
+    def enter(kind: Kind, features: Array, *columns: Array | float) -> None:
+        columns = (kind, *columns, shuffle_keys(features))[:4]
+        parts.append((features, *(np.broadcast_to(each, len(features)) for each in columns)))
+
+    crops = evidence.crops or Examples.none(frame.head.width)
+    halved = 1 - np.isin(np.arange(len(examples)), crops.labels) / 2
+    enter(Kind.EXAMPLE, examples.features, examples.labels, halved)
+    keys = shuffle_keys(examples.features)[crops.labels]
+    enter(Kind.CROP, crops.features, examples.labels[crops.labels], _shares(crops.labels) / 2, keys)
+    enter(Kind.NEGATIVE, evidence.negatives.features, evidence.negatives.labels + evidence.n_new, 1)
+    if evidence.pool is not None:
+        enter(Kind.POOL, evidence.pool, 0, 1)
+    if guesses := evidence.guesses:
+        enter(Kind.GUESS, guesses.features, guesses.labels, guesses.worth)
+    given = np.concatenate([part[0][: c.NEAREST] for part in parts])
+    spoken = [evidence.sentences or as_sentences(frame, space, given) for space in evidence.spaces]
+    for sentences in filter(None, spoken[: 1 if evidence.sentences else None]):
+        worth = _shares(sentences.labels) * np.where(sentences.labels < n_known, 1, c.HINT_WORTH)
+        enter(Kind.SENTENCE, sentences.features, sentences.labels, worth)
+    if drawings := evidence.drawings:
+        # Real inputs of a class make its drawings needless.
+        needed = ~np.isin(drawings.labels, examples.labels) & (evidence.pool is None)
+        # The model is less sure of them than of real inputs, so spread them to its usual top.
+        centre, lead = drawings.features.mean(axis=0), frame.leads(drawings.features)[0].mean()
+        spread = np.clip((frame.usual_top or 0) / (lead + 1e-20), 1, 2)
+        drawn = centre + spread * (drawings.features[needed] - centre)
+        enter(Kind.DRAWING, drawn, drawings.labels[needed], 1)
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def shuffle_keys(features: Array) -> Array:
-    """A number per input that looks random, yet moves little when the input is rounded."""
-    probe = np.cos(np.arange(features.shape[1], dtype=np.float64) ** 2)
-    sizes = np.sqrt(np.einsum("ij,ij->i", features, features))
-    return np.einsum("ij,j->i", features, probe) / np.maximum(sizes, 1e-20)
+def _shares(labels: Array) -> Array:
+    return 1 / np.bincount(labels)[labels]
 
 
-def _interleaved(features: Array, groups: Array) -> tuple[Array, Array]:
-    """An order that takes one input from each group in turn, and the fold of each place in it.
+def _turns(keys: Array, groups: Array) -> Array:
+    """Each key's rank in its group. It depends on the features alone, and not on their order."""
+    pairs, places = np.unique(np.column_stack([groups, keys]), axis=0, return_inverse=True)
+    return (np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0]))[places.ravel()]
 
-    Both depend on the features alone, so the order in which evidence arrived does not matter.
-    """
-    keys = shuffle_keys(features)
-    order = np.lexsort((keys, groups))
-    keys, firsts = keys[order], np.searchsorted(groups[order], groups[order])
-    turns = np.arange(len(order)) - firsts
-    folds = (turns + np.unique(keys[firsts], return_inverse=True)[1]) % FOLDS
-    by_turn = np.lexsort((keys, turns))
-    return order[by_turn], folds[by_turn]
+
+def _tamed(frame: Frame, features: Array) -> Array:
+    """Bring an input that is far longer than the others to their length."""
+    sizes = np.linalg.norm(features, axis=1)
+    if not sizes.any():
+        return features
+    usual = np.quantile(sizes[sizes > 0], 1 / 2, method="lower")
+    if len(sizes) == 1:
+        # With no other to compare it to, only an absurd logit gives it away.
+        plausible = np.ptp(frame.head.bias) + c.DEAD_GAP / 2
+        usual /= max(np.ptp(frame.head.logits(features)) / plausible, 1)
+    factors = np.where(sizes > c.OUTLYING * usual, usual / np.maximum(sizes, usual), 1)
+    return features * factors[:, None].astype(features.dtype)

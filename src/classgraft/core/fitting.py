@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from classgraft.core.auto.frame import class_sums, fitted_logit, unscatter
 from classgraft.core.evidence import ClassStats
 from classgraft.core.head import Array, Head, Transform, unit
+from classgraft.core.rows import class_sums
 
 
 def fit_head(features: Array, labels: Array, n_classes: int) -> tuple[Transform, Head, ClassStats]:
@@ -27,3 +27,21 @@ def fit_head(features: Array, labels: Array, n_classes: int) -> tuple[Transform,
     weights = unscatter(scatter, unit(means) * (fitted_logit(n_classes) / reach), transposed=True)
     head = Head(np.ascontiguousarray(weights), -weights @ centre)
     return transform, head, ClassStats(centre, scatter, np.ascontiguousarray(means))
+
+
+def fitted_logit(n_known: int) -> float:
+    """The winning logit of a head from `fit` on a typical input, which sets its temperature."""
+    return 4 + float(np.log(n_known))
+
+
+def whitened_rows(stats: ClassStats, weights: Array, bias: Array | float) -> Array:
+    """The rows that score whitened inputs as `weights` and `bias` score features."""
+    return np.column_stack([weights @ stats.scatter, bias + weights @ stats.centre])
+
+
+def unscatter(scatter: Array, vectors: Array, transposed: bool = False) -> Array:
+    """Apply the inverse of a triangular `scatter`, or of its transpose, to each of `vectors`."""
+    from scipy.linalg import solve_triangular
+
+    trans = "T" if transposed else "N"
+    return solve_triangular(scatter, vectors.T, trans, lower=True, check_finite=False).T

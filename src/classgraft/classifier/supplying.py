@@ -1,0 +1,107 @@
+"""Inputs that a model supplies itself: sentences about its classes, drawings and crops."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from classgraft import cache
+from classgraft.backends.base import Backend
+from classgraft.classifier.sources import Source
+from classgraft.core.evidence import Examples
+from classgraft.core.head import Array
+from classgraft.core.marks import Marks, as_keys, places
+from classgraft.features import drawing
+from classgraft.knowledge.catalog import Entry
+from classgraft.names import are_placeholders, words
+from classgraft.readers.inputs import Item
+from classgraft.storage.state import State
+
+TEMPLATES = (
+    "{}",
+    "i have a question about {}",
+    "this is about {}",
+    "can you tell me about {}?",
+    "i need help with {}",
+)
+#: The corners and the middle, as shares of an image. None is flipped, since a class may be
+#: the mirror image of another.
+CROPS = np.array(
+    [
+        (0, 0, 0.75, 0.75),
+        (0.25, 0, 1, 0.75),
+        (0, 0.25, 0.75, 1),
+        (0.25, 0.25, 1, 1),
+        (0.2, 0.2, 0.8, 0.8),
+    ]
+)
+_CROPPED_AT_ONCE = 32
+
+
+def supplied(backend: Backend, state: State, source: Source) -> State:
+    """Return the state with the sentences or drawings that the default method now needs."""
+    backbone = backend.backbone
+    if not backbone or backbone.row_width or not backbone.runs or "auto" not in state.methods:
+        return replace(state, sentences=None)
+    if backbone.modality == "text":
+        return replace(state, sentences=_sentences(state, source))
+    shown = np.unique(state.marks.labels[~state.marks.wrong])
+    needed = not state.pool and np.count_nonzero(shown < len(backend.head)) < len(backend.head)
+    # A head from `fit` or from a text tower was not trained with its backbone.
+    if needed and state.drawings is None and backend.loader != "classgraft":
+        return replace(state, drawings=_drawings(backend, source))
+    return state
+
+
+def _sentences_about(entry: Entry) -> list[str]:
+    name = None if are_placeholders([entry.name]) else words(entry.name)
+    subjects = (text for text in (name, entry.description) if text and text.strip())
+    return [template.format(subject) for subject in subjects for template in TEMPLATES]
+
+
+def crop_features(source: Source, items: Sequence[Item]) -> Array:
+    """Return (items, crops, features)."""
+    from classgraft.readers.images import open_image
+
+    steps, parts = source.reader.image_preprocessing, []
+    at_least = 2 * int(np.max(steps.resize)) if steps else None
+    for start in range(0, len(items), _CROPPED_AT_ONCE):
+        crops = []
+        for item in items[start : start + _CROPPED_AT_ONCE]:
+            image = open_image(item.value, name=item.name, at_least=at_least)
+            image.info.clear()
+            boxes = CROPS * (image.size * 2)
+            boxes = np.c_[np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]
+            crops += [image.crop(tuple(box)) for box in boxes]
+        parts.append(source.embed_all(crops, steady=True).features)
+    return np.concatenate(parts).reshape(len(items), len(CROPS), -1)
+
+
+def _sentences(state: State, source: Source) -> Marks | None:
+    about = [_sentences_about(entry) for entry in state.catalog.entries]
+    texts = [text for some in about for text in some]
+    if not texts:
+        return None
+    keys = as_keys(hashlib.sha256(ascii(text).encode()).digest() for text in texts)
+    earlier = state.sentences or Marks.none(state.marks.features.shape[1])
+    found = places(keys, earlier.keys)
+    features = np.empty((len(texts), earlier.features.shape[1]), np.float32)
+    features[found >= 0] = earlier.features[found[found >= 0]]
+    if missing := np.flatnonzero(found < 0).tolist():
+        features[missing] = source.embed_all([texts[n] for n in missing], steady=True).features
+    labels = np.arange(len(about)).repeat([len(some) for some in about])
+    return Marks(features, keys, labels, np.zeros(len(keys), bool))
+
+
+def _drawings(backend: Backend, source: Source) -> Examples:
+    head = backend.head
+    rows = hashlib.sha256(head.weights.tobytes() + head.bias.tobytes()).hexdigest()
+    key = f"{source.fingerprint}/drawn/{rows}"
+    [features] = cache.get_vectors([key]) if source.cache else [None]
+    if features is None:
+        features = drawing.draw(source.reader, head)
+        if source.cache:
+            cache.put_vectors([key], [features])
+    features = features.reshape(-1, head.width)
+    return Examples(features, np.arange(len(head)).repeat(len(features) // len(head)))
