@@ -15,45 +15,13 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import torch
-import transformers
 
 import classgraft as cg
+from benchmarks.owners.training import MINILM, fine_tune_text
 from benchmarks.tasks import DRAWS, Rows, Task, few_shot, figures, load_task
 
-BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
-WEEKS, SHOTS, EPOCHS, BATCH_SIZE = 4, 4, 6, 16
+WEEKS, SHOTS = 4, 4
 COLUMNS = ("new", "known", "all")
-
-
-def fine_tune(texts: list[str], labels: np.ndarray, classes: list[str], folder: Path) -> None:
-    """Train the usual way, with AdamW and a linear decay. The word embeddings stay fixed."""
-    torch.manual_seed(0)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(BACKBONE)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        BACKBONE, id2label=dict(enumerate(classes))
-    ).train()
-    model.bert.embeddings.requires_grad_(False)
-    groups = [
-        {"params": model.bert.encoder.parameters(), "lr": 1e-4},
-        {"params": [*model.bert.pooler.parameters(), *model.classifier.parameters()], "lr": 3e-3},
-    ]
-    optimiser = torch.optim.AdamW(groups, fused=True)
-    lengths = torch.tensor([len(text) for text in texts])
-    steps = EPOCHS * -(-len(texts) // BATCH_SIZE)
-    schedule = transformers.get_linear_schedule_with_warmup(optimiser, steps // 10, steps)
-    for _ in range(EPOCHS):
-        # Texts of like length share a batch, which halves the padding.
-        batches = (lengths * (1 + torch.rand(len(texts)) / 2)).argsort().split(BATCH_SIZE)
-        for index in torch.randperm(len(batches)):
-            rows = batches[index].numpy()
-            inputs = tokenizer([texts[row] for row in rows], padding=True, return_tensors="pt")
-            model(**inputs, labels=torch.tensor(labels[rows])).loss.backward()
-            optimiser.step()
-            schedule.step()
-            optimiser.zero_grad()
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
 
 
 def weekly(model: cg.Classifier, task: Task, texts: np.ndarray, draw: int) -> np.ndarray:
@@ -108,10 +76,10 @@ def measure(data: Path, work: Path) -> None:
     write_tables(task, texts, work)
     train = texts[task.train.lines].tolist()
     if not (work / "fine-tuned").is_dir():
-        fine_tune(train, task.train.labels, list(task.known), work / "fine-tuned")
+        fine_tune_text(train, task.train.labels, list(task.known), work / "fine-tuned")
     models = {
         "fine-tuned": cg.load(work / "fine-tuned"),
-        "train": cg.fit(train, task.names(task.train), backbone=BACKBONE),
+        "train": cg.fit(train, task.names(task.train), backbone=MINILM),
     }
     print("Each cell is", " / ".join(COLUMNS))
     print(f"| Model | Week | Nothing added | By name | With {SHOTS} examples |")

@@ -5,10 +5,12 @@ import warnings
 from pathlib import Path
 
 import classgraft as cg
-from benchmarks.accuracy import classes, floors, peers, pools
+from benchmarks.accuracy import classes, fine_tuned, floors, heads, peers, pools
 from benchmarks.accuracy.bench import Bench
 
 PARTS = {
+    "fine-tuned": fine_tuned.beside_peers,
+    "any-head": heads.any_head,
     "floors": floors.every_row,
     "more-examples": floors.more_examples,
     "peers": peers.beside_ours,
@@ -17,8 +19,10 @@ PARTS = {
     "descriptions": floors.descriptions,
     "shared-space": classes.shared_space,
     "reliability": classes.reliability,
+    "fine-tuned-reliability": fine_tuned.reliability,
     "background": pools.background,
     "teacher": pools.teacher,
+    "absent-classes": pools.absent_classes,
 }
 
 

@@ -22,8 +22,8 @@ from benchmarks.accuracy.bench import (
 from benchmarks.accuracy_dev import train_lbfgs
 from benchmarks.paper.tables import print_table
 from benchmarks.tasks import Rows, Task, few_shot, figures
-from classgraft.core.auto.frame import class_sums
 from classgraft.core.head import Array, unit
+from classgraft.core.rows import class_sums
 
 SHOTS = (1, 2, 4, 8)
 #: Given examples and test rows, a peer yields logits for all classes, once per setting.

@@ -73,3 +73,19 @@ def teacher(bench: Bench) -> None:
     print_table(
         ["new_only / all", "Names", "Pool", "Pool and teacher", "The teacher itself"], table
     )
+
+
+def absent_classes(bench: Bench) -> None:
+    """The pool holds known classes alone: the training rows that the teacher has seen."""
+    table = []
+    for name in "cub/resnet50", "cub/dinov2s", "grocery/resnet50", "grocery/dinov2s":
+        task = bench.task(f"{name}/names_siglip2")
+        seen = bench.task(f"{name.split('/')[0]}/siglip2/names_siglip2").train
+        places = {line: place for place, line in enumerate(seen.lines)}
+        pool = task.train[np.isin(task.train.lines, seen.lines)]
+        views = seen.features[[places[line] for line in pool.lines]]
+        model, teacher = base(task, "head").add(task.new), cg.Teacher(views, task.known | task.new)
+        pooled = (model.refine(unlabelled=pool.features, teacher=t) for t in (None, teacher))
+        results = [scored(each, task, task.test) for each in (model, *pooled)]
+        table.append([name, *(f"{r['new_only']:.1f} / {r['all']:.1f}" for r in results)])
+    print_table(["new_only / all", "Names", "Pool", "Pool and teacher"], table)

@@ -1,0 +1,1 @@
+"""Models that are fine-tuned here as an owner would, and then extended end to end."""
