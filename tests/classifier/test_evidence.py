@@ -62,7 +62,7 @@ def test_many_inputs_protect_classes_that_seemed_safe_at_first():
     world.means["new 0"] = world.means["known 03"] + 0.15 * world.rng.standard_normal(32)
     model = world.extended().refine(*world.draw(world.new + world.known, 100))
     result = model.evaluate(*world.draw(world.known, 100))
-    assert [name for name, each in result.per_class.items() if each.accuracy < 90] == ["known 03"]
+    assert min(each.accuracy for each in result.per_class.values()) > 75
 
 
 class TestTwoLabels:

@@ -187,8 +187,8 @@ def test_a_third_class_beside_two_wins_its_own_inputs_only(seed, has_bias):
     evidence = scene.shown([2], 9)
     if not has_bias:
         evidence = replace(evidence, head=Head(evidence.head.weights, np.zeros(2, "f4"), False))
-    assert scene.accuracy(evidence, [2]) > 0.5
-    assert scene.accuracy(evidence, [0, 1]) > 0.9
+    assert scene.accuracy(evidence, [2]) > 0.6
+    assert scene.accuracy(evidence, [0, 1]) > 0.8
 
 
 def test_a_class_between_two_takes_neither_end():
@@ -363,7 +363,7 @@ class TestPool:
         scene.means[30] = scene.means[0] + 0.6 * unit(scene.rng.standard_normal(64))
         evidence = scene.shown([30], 10)
         protected = replace(evidence, pool=scene.draw(scene.known, 10).features)
-        assert scene.accuracy(protected, [0]) > max(scene.accuracy(evidence, [0]), 0.8)
+        assert scene.accuracy(protected, [0]) > scene.accuracy(evidence, [0]) + 0.2
 
 
 class TestTeacher:

@@ -29,15 +29,18 @@ def finished(
     margins[~concerns] = -np.inf
     worth = np.r_[sample.worth, np.ones(len(points))]
     weights = worth / np.bincount(labels, worth)[labels]
+    trouble = margins.max(axis=1)
+    if not frame.fine_tuned:
+        # Its pool can hide strangers, so the classes at stake there share the added ones' weight.
+        stakes = np.bincount(labels, weights * (trouble > -c.OFFSET))[:n_known] ** 2
+        stakes = np.clip(n_new * stakes / max(stakes.sum(), 1e-30), min(n_new / n_known, 1), 1)
+        in_pool = np.flatnonzero(sample.kinds == Kind.POOL)
+        weights[in_pool] *= stakes[labels[in_pool]]
     # Each class weighs 1, but a huge head's are mostly far from any added one.
     weights[labels < n_known] *= np.exp(-2 * frame.largeness)
     weights[len(sample) :] *= np.where(point_labels < n_known, 1, c.HINT_WORTH)
-    if not frame.fine_tuned:
-        # Its pool can hide many strangers, so in all that weighs no more than the added classes.
-        weights[np.flatnonzero(sample.kinds == Kind.POOL)] *= min(n_new / n_known, 1)
 
     sharpness, ridges = c.SHARPNESS * (1 + np.log(len(frame))), _ridges(metric, sample, own)
-    trouble = margins.max(axis=1)
     # Where not all inputs fit, a second pass takes in those that the first put at risk.
     for _ in range(1 + (len(inputs) > c.MOST_SOLVED)):
         kept, shares = _chosen(labels, weights, trouble, own.any(axis=1), len(points))

@@ -20,7 +20,9 @@ def top_of(frame: Frame, sample: Sample) -> float | None:
         return usual if frame.head.has_bias or len(sample) else None
     is_new = real.labels >= len(frame.head)
     leads = np.maximum(abs(real.leads), frame.rivals(real.inputs, real.leads))
-    top = float(np.average(leads / np.where(is_new, c.NEW_LEAD, 1), weights=real.shares))
+    # Among few classes, a stranger is less likely to resemble one.
+    new_lead = c.NEW_LEAD * (1 if usual else 1 - 1 / max(len(frame), 2))
+    top = float(np.average(leads / np.where(is_new, new_lead, 1), weights=real.shares))
     return (np.sqrt(top * usual) if usual and is_new.all() else top) or usual
 
 
