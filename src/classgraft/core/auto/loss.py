@@ -78,7 +78,9 @@ def _handicaps(frame: Frame, metric: Metric, sample: Sample, own: Array, top: fl
     handicaps[sample.kinds == Kind.GUESS] = 0
     is_known = sample.labels < len(frame.head)
     # Each added class gets its own chance to take an input from among the collapsed ones.
-    handicaps[is_known] += collapse * c.COLLAPSED_MARGIN * (1 - 1 / n_new)
+    chances = 1 - 1 / n_new
+    chances *= 1.5 * chances if frame.fine_tuned else 1
+    handicaps[is_known] += collapse * c.COLLAPSED_MARGIN * chances
     # Sentences and drawings have none of the spread of real inputs.
     handicaps[is_known & (sample.kinds == Kind.SENTENCE)] += c.SUPPLIED_MARGIN * (1 - 1 / n_new)
     # Drawings also look a little strange, as a class without examples does, so there they yield.
