@@ -100,4 +100,9 @@ def _ridges(metric: Metric, sample: Sample, own: Array) -> Array:
     shown = [np.isin(sample.best_known, sample.labels[of]) for of in (real > 0, real >= 0)]
     counts = real @ own
     cover = (real * np.mean(shown, axis=0)) @ own / np.maximum(counts, 1)
-    return c.RIDGE * metric.breadth / (1 + np.minimum(counts, c.MOST_TRUSTED)) ** (2 * cover)
+    # Negatives lie right at the border, so each shows where the row may turn.
+    negatives = np.minimum(
+        sample.concerns[sample.kinds == Kind.NEGATIVE].sum(axis=0), c.MOST_TRUSTED
+    )
+    freedom = (1 + np.minimum(counts, c.MOST_TRUSTED)) ** (2 * cover) * (1 + negatives)
+    return c.RIDGE * metric.breadth / freedom
