@@ -98,11 +98,8 @@ def _ridges(metric: Metric, sample: Sample, own: Array) -> Array:
     real, own = sample.worth * sample.is_real, own[: len(sample)]
     # Sentences and drawings cover a class half as well as real inputs.
     shown = [np.isin(sample.best_known, sample.labels[of]) for of in (real > 0, real >= 0)]
-    counts = real @ own
+    counts, negatives = real @ own, sample.concerns[sample.kinds == Kind.NEGATIVE].sum(axis=0)
     cover = (real * np.mean(shown, axis=0)) @ own / np.maximum(counts, 1)
     # Negatives lie right at the border, so each shows where the row may turn.
-    negatives = np.minimum(
-        sample.concerns[sample.kinds == Kind.NEGATIVE].sum(axis=0), c.MOST_TRUSTED
-    )
-    freedom = (1 + np.minimum(counts, c.MOST_TRUSTED)) ** (2 * cover) * (1 + negatives)
-    return c.RIDGE * metric.breadth / freedom
+    taught, warned = 1 + np.minimum([counts, negatives], c.MOST_TRUSTED)
+    return c.RIDGE * metric.breadth / (taught ** (2 * cover) * warned)
