@@ -33,8 +33,8 @@ def graft_in(frame: Frame, prior: Prior, sample: Sample) -> Grafts:
 
 def with_pool_sorted(frame: Frame, prior: Prior, sample: Sample) -> Sample:
     """Let the rows and the pool's labels improve each other for two rounds."""
-    in_pool, top = sample.kinds == Kind.POOL, start.top_of(frame, sample)
-    if not in_pool.any() or top is None:
+    in_pool = sample.kinds == Kind.POOL
+    if not in_pool.any() or (top := start.top_of(frame, sample)) is None:
         return sample
     current, presence = sample.only(~in_pool), None
     for _ in range(2):

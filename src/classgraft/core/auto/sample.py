@@ -85,15 +85,15 @@ def _gathered(frame: Frame, evidence: Evidence) -> list[Array]:
     """The features, kinds, labels, worth and sort keys of all inputs."""
     n_known, examples, parts = len(frame.head), evidence.examples, []
 
-    def enter(kind: Kind, features: Array, *columns: Array | float) -> None:
-        columns = (kind, *columns, shuffle_keys(features))[:4]
+    def enter(kind: Kind, features: Array, *rest: Array | float, keys: Array | None = None) -> None:
+        columns = kind, *rest, shuffle_keys(features) if keys is None else keys
         parts.append((features, *(np.broadcast_to(each, len(features)) for each in columns)))
 
     crops = evidence.crops or Examples.none(frame.head.width)
     halved = 1 - np.isin(np.arange(len(examples)), crops.labels) / 2
-    enter(Kind.EXAMPLE, examples.features, examples.labels, halved)
-    keys = shuffle_keys(examples.features)[crops.labels]
-    enter(Kind.CROP, crops.features, examples.labels[crops.labels], _shares(crops.labels) / 2, keys)
+    keys, whose = shuffle_keys(examples.features), crops.labels
+    enter(Kind.EXAMPLE, examples.features, examples.labels, halved, keys=keys)
+    enter(Kind.CROP, crops.features, examples.labels[whose], _shares(whose) / 2, keys=keys[whose])
     enter(Kind.NEGATIVE, evidence.negatives.features, evidence.negatives.labels + evidence.n_new, 1)
     if evidence.pool is not None:
         enter(Kind.POOL, evidence.pool, 0, 1)
