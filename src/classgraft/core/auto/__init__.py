@@ -1,4 +1,4 @@
-"""The default method. docs/method.md explains it, and `constants` holds every number in it."""
+"""The default method. docs/method.md explains it, and `constants` holds its named numbers."""
 
 from classgraft.core.auto.grafting import graft
 from classgraft.core.auto.prior import blend_words

@@ -1,4 +1,4 @@
-"""Every constant of the method. Lengths are in known rows, and offsets and margins in tops."""
+"""The method's named constants. Lengths are in known rows, and offsets and margins in tops."""
 
 # ---- Chosen: bounds on the work, and guards.
 WHOLE_HEAD = 1024  # The most known classes that a new one is mapped from.
