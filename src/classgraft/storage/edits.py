@@ -52,7 +52,8 @@ def adopted(
     if len(names) != len(catalog.names) or any(a != b and a in catalog.names for a, b in pairs):
         raise refusal("its classes are no longer the same ones in the same order")
 
-    is_same = names == catalog.names and not _moved(head, written)
+    is_moved = _moved(head, written)
+    is_same = names == catalog.names and not is_moved
     # A library's release can change a fingerprint too, so all of it counts only where nothing
     # else explains the edit.
     new_features = bool(backend.backbone) and not backend.backbone.matches(  # type: ignore[union-attr]
@@ -65,7 +66,7 @@ def adopted(
 
     entries = (replace(e, name=name) for e, name in zip(catalog.entries, names, strict=True))
     state, grafts = replace(state, catalog=replace(catalog, entries=tuple(entries))), saved.grafts
-    if new_features or _moved(head, written):
+    if new_features or is_moved:
         state, saved = (
             state.on_another_backbone() if new_features else replace(state, drawings=None),
             replace(saved, assessment=None),
