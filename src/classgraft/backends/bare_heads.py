@@ -7,7 +7,7 @@ from typing import Any
 
 from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.labels import named
-from classgraft.backends.sources import model_files
+from classgraft.backends.sources import copy_model
 from classgraft.core.head import Head
 from classgraft.errors import ClassgraftError, notify
 
@@ -44,10 +44,7 @@ def write_backbone(backbone: Backbone, folder: Path) -> dict[str, Any]:
     settings = backbone.write(folder / BACKBONE_FOLDER)
     if backbone.text_tower and Path(backbone.text_tower).is_absolute():
         source, target = Path(backbone.text_tower), folder / TEXT_TOWER_FOLDER
-        for path in model_files(source):
-            copied = target / path.relative_to(source)
-            copied.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copied)
+        copy_model(source, target)
         settings |= {"text_tower": None, "holds_text_tower": True}
     return settings
 

@@ -149,6 +149,13 @@ def model_files(folder: Path) -> list[Path]:
     return sorted({p for n in patterns for p in [*folder.glob(n), *folder.glob(f"*[0-9]_*/{n}")]})
 
 
+def copy_model(source: Path, target: Path) -> None:
+    for path in model_files(source):
+        copied = target / path.relative_to(source)
+        copied.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copied)
+
+
 def _read_config(folder: Path) -> dict[str, Any]:
     if not any((folder / name).is_file() for name in _CONFIGS):
         raise ModelError(

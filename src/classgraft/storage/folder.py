@@ -203,12 +203,9 @@ def _replace_graph(path: Path, write: Callable[[Path], None], check: Callable[[]
 
 
 def _copy_encoder(source: Path, target: Path) -> None:
-    files = list(sources.model_files(source))
     # A manifest of release 0.1 can name any folder, or one that is not on this machine.
-    if any(path.suffix in sources.CHECKPOINT_SUFFIXES for path in files):
-        for path in files:
-            (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, target / path.relative_to(source))
+    if any(path.suffix in sources.CHECKPOINT_SUFFIXES for path in sources.model_files(source)):
+        sources.copy_model(source, target)
 
 
 def _files(path: Path, folder: Path, manifest: dict[str, Any]) -> dict[str, Path]:
