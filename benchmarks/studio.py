@@ -15,8 +15,8 @@ import numpy as np
 import classgraft as cg
 from benchmarks.accuracy_dev import load_dev_task
 from benchmarks.tasks import Rows, Task, halves, load_task
-from classgraft.classifier.gallery import Gallery
 from classgraft.core.head import Array
+from classgraft.studio.gallery import Gallery
 
 TASKS = ("grocery/resnet50/names_siglip2", "cub/resnet50/names_siglip2")
 MARKS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30)

@@ -11,7 +11,7 @@ from timm.data import ImageNetInfo
 from torchvision.models import ResNet50_Weights
 
 from classgraft.backends import open_text_encoder
-from classgraft.knowledge.embedding import SHIPPED_ENCODER, SHIPPED_VECTORS, prompt
+from classgraft.features.words import SHIPPED_ENCODER, SHIPPED_VECTORS, prompt
 
 
 def main() -> None:

@@ -7,8 +7,8 @@ import classgraft as cg
 from benchmarks.accuracy.bench import Bench, base, logits, refined, scored
 from benchmarks.paper.tables import print_table
 from benchmarks.tasks import DRAWS, Task, accuracy, few_shot
+from classgraft.core.accuracy import auc, class_accuracies, log_odds
 from classgraft.core.head import unit
-from classgraft.core.metrics import auc, class_accuracies, log_odds
 
 #: SigLIP 2's own logit scale.
 SIGLIP_SCALE = 112.0

@@ -13,8 +13,8 @@ from benchmarks.accuracy.bench import Bench, averaged
 from benchmarks.accuracy_dev import train_lbfgs
 from benchmarks.paper.tables import print_table
 from benchmarks.tasks import Rows
+from classgraft.core.accuracy import class_accuracies
 from classgraft.core.head import Array, unit
-from classgraft.core.metrics import class_accuracies
 from classgraft.core.rows import class_sums
 
 DRAWS = 5

@@ -11,8 +11,8 @@ import classgraft as cg
 from benchmarks.paper import baselines, charts
 from benchmarks.paper.tables import print_table
 from benchmarks.tasks import Rows, load_task
+from classgraft.core.accuracy import log_odds
 from classgraft.core.head import Array, unit
-from classgraft.core.metrics import log_odds
 
 DESCRIPTIONS = Path(__file__).with_name("aircraft_descriptions.csv")
 FOLDS = 3

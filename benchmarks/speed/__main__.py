@@ -27,7 +27,7 @@ PACKAGES = ["torch", "timm", "transformers", "openvino", "onnxruntime", "scikit-
 
 
 def machine() -> str:
-    from classgraft.features import graphs
+    from classgraft.features.openvino import graphs
     from classgraft.features.runner import cores
 
     listing = Path("/proc/cpuinfo")

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from benchmarks.speed.measuring import RESNET
-from classgraft.features.graphs import import_openvino
+from classgraft.features.openvino.graphs import import_openvino
 
 #: From inputs to logits, or to features where the model has no head.
 Peer = Callable[[Sequence[Any]], np.ndarray]

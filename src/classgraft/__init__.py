@@ -14,8 +14,8 @@ from classgraft.errors import (
 )
 
 if TYPE_CHECKING:
-    from classgraft.classifier.making import fit, from_head, load
     from classgraft.classifier.model import Classifier
+    from classgraft.classifier.opening import fit, from_head, load
     from classgraft.classifier.teaching import Teacher
     from classgraft.features import Embedded
     from classgraft.readers.decoding import file_encoding
@@ -61,9 +61,9 @@ _HOMES = {
     "Teacher": "classifier.teaching",
     "UnreadableInputsError": "results.predictions",
     "file_encoding": "readers.decoding",
-    "fit": "classifier.making",
-    "from_head": "classifier.making",
-    "load": "classifier.making",
+    "fit": "classifier.opening",
+    "from_head": "classifier.opening",
+    "load": "classifier.opening",
 }
 
 

@@ -81,7 +81,7 @@ def run(tmp_path):
 
     def run(script, offline=False):
         done = subprocess.run(
-            [sys.executable, "-c", f"from classgraft.backends.sources import locate\n{script}"],
+            [sys.executable, "-c", f"from classgraft.backends.hub import locate\n{script}"],
             env=settings | {"HF_HUB_OFFLINE": str(int(offline))},
             capture_output=True,
             text=True,

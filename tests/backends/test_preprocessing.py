@@ -11,8 +11,8 @@ from torchvision import transforms
 
 import classgraft as cg
 from classgraft.backends import ImagePreprocessing, bare
-from classgraft.backends.processors import from_processor
-from classgraft.backends.torch_transforms import from_transform
+from classgraft.backends.preprocessing.processors import from_processor
+from classgraft.backends.preprocessing.transforms import from_transform
 from classgraft.core.head import Head
 from tests import models
 from tests.backends.families import IMAGES, extended

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import classgraft as cg
 from classgraft import backends
-from classgraft.backends import torch_backbone
+from classgraft.backends.pytorch import backbone as torch_backbone
 from tests import models
 from tests.backends.families import IMAGES
 from tests.models import CLASSES, SIZE, TEXTS

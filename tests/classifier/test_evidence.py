@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 import classgraft as cg
 from classgraft.cli import main
 from classgraft.core import auto
-from classgraft.storage import state
+from classgraft.evidence import state
 from tests.world import World, assert_same_model
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import classgraft as cg
-from classgraft.classifier.tuning import _transformed
+from classgraft.classifier.backbone_training import _transformed
 from classgraft.core.head import Transform
 from tests import models
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from classgraft.core import auto
+from classgraft.core.accuracy import auc, log_odds
 from classgraft.core.assessing import assess
 from classgraft.core.auto import constants
 from classgraft.core.evidence import Evidence, Examples, Lesson, Space
 from classgraft.core.fitting import fit_head
 from classgraft.core.head import Head, unit
-from classgraft.core.metrics import auc, log_odds
 from classgraft.core.selection import likeliest
 
 seeds = st.integers(0, 10_000)

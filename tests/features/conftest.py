@@ -1,6 +1,6 @@
 import pytest
 
-from classgraft.backends.opening import open_backbone
+from classgraft.backends.registry import open_backbone
 from tests import models
 
 
@@ -37,7 +37,7 @@ def photos(tmp_path):
 @pytest.fixture
 def batches(monkeypatch):
     """Every batch that PyTorch runs as a backbone."""
-    from classgraft.backends.torch_backbone import TorchBackbone
+    from classgraft.backends.pytorch.backbone import TorchBackbone
 
     seen, run = [], TorchBackbone.run
 

@@ -11,10 +11,10 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import classgraft as cg
+from classgraft.bulk.cluster import Cluster, connected
+from classgraft.bulk.remote import shown
 from classgraft.cli import main
 from classgraft.features import Embedded, Extractor
-from classgraft.features.cluster import Cluster, connected
-from classgraft.features.remote import shown
 from classgraft.readers.inputs import read_inputs
 from tests import models
 

@@ -12,10 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from classgraft import cache
-from classgraft.backends.opening import open_backbone
+from classgraft.backends.registry import open_backbone
 from classgraft.errors import InputError
-from classgraft.features import Embedded, Extractor, graphs
+from classgraft.features import Embedded, Extractor
 from classgraft.features.content import Content
+from classgraft.features.openvino import graphs
 from classgraft.readers.inputs import Item, read_inputs
 from tests import models
 

@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import classgraft as cg
 from classgraft import cache
-from classgraft.backends.opening import open_backbone
-from classgraft.features import Embedded, Extractor, graphs, runner
-from classgraft.features.graphs import Compiled, Graph, has_bfloat16
+from classgraft.backends.registry import open_backbone
+from classgraft.features import Embedded, Extractor, runner
+from classgraft.features.openvino import graphs
+from classgraft.features.openvino.graphs import Compiled, Graph, has_bfloat16
 from classgraft.readers.inputs import read_inputs
 from tests import models
 

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import classgraft as cg
-from classgraft.knowledge.embedding import TEXT_ENCODER
+from classgraft.features.words import TEXT_ENCODER
 from classgraft.storage.format import VERSION
 from tests import models
 

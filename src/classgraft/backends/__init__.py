@@ -1,15 +1,15 @@
 """Every model family behind one interface. Importing this imports no framework."""
 
-from classgraft.backends.bare_heads import bare
+from classgraft.backends.bare.models import bare
 from classgraft.backends.base import Backbone, Backend, Batch, Modality, TextEncoder
-from classgraft.backends.export import export_onnx
-from classgraft.backends.opening import (
+from classgraft.backends.onnx.export import export_onnx
+from classgraft.backends.preprocessing.images import ImagePreprocessing
+from classgraft.backends.registry import (
     open_backbone,
     open_model,
     open_text_encoder,
     zero_shot_parts,
 )
-from classgraft.backends.preprocessing import ImagePreprocessing
 from classgraft.backends.saved import reopen
 
 __all__ = [

@@ -17,7 +17,7 @@ from classgraft.errors import ModelError
 if TYPE_CHECKING:
     import torch
 
-    from classgraft.backends.preprocessing import ImagePreprocessing, Preprocessor
+    from classgraft.backends.preprocessing.images import ImagePreprocessing, Preprocessor
 
 Modality: TypeAlias = Literal["image", "text"]
 Batch: TypeAlias = dict[str, Array]
@@ -119,7 +119,7 @@ class Backbone(ABC):
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Write the backbone alone into an empty folder, and return the settings to open it."""
-        from classgraft.backends.onnx_models import write_backbone
+        from classgraft.backends.onnx.models import write_backbone
 
         return write_backbone(self, folder)
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from classgraft.backends.bare_heads import BACKBONE_FOLDER, TEXT_TOWER_FOLDER, BareBackend
+from classgraft.backends.bare.models import BACKBONE_FOLDER, TEXT_TOWER_FOLDER, BareBackend
 from classgraft.backends.base import Backbone, Backend, Batch
+from classgraft.backends.hub import explained, locate, read_json
 from classgraft.backends.labels import ANY_NAMES
-from classgraft.backends.opening import open_backbone, open_with
 from classgraft.backends.options import Options
-from classgraft.backends.preprocessing import ImagePreprocessing, Preprocessor
-from classgraft.backends.sources import explained, locate, read_json
+from classgraft.backends.preprocessing.images import ImagePreprocessing, Preprocessor
+from classgraft.backends.registry import open_backbone, open_with
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -199,7 +199,7 @@ class SavedBackend(Backend):
     def _open(self, folder: Path, settings: dict[str, Any], device: str | None) -> Backend:
         backend: Backend
         if self.family == "torch":
-            from classgraft.backends.torch_modules import StateBackend
+            from classgraft.backends.pytorch.modules import StateBackend
 
             backend = StateBackend(folder, settings, _load_backbone(folder, settings, device))
         else:
@@ -242,15 +242,15 @@ def _load_backbone(folder: Path, settings: dict[str, Any], device: str | None) -
     if own["kind"] == "absent":
         return _AbsentBackbone(own)
     if own["kind"] == "onnx":
-        from classgraft.backends.onnx_models import read_backbone
+        from classgraft.backends.onnx.models import read_backbone
 
         return read_backbone(folder / BACKBONE_FOLDER, device)
     if own["kind"] == "unit":
-        from classgraft.backends.towers import open_image_tower
+        from classgraft.backends.transformers.towers import open_image_tower
 
         return open_image_tower(locate(folder / BACKBONE_FOLDER), device, unit_length=True)
     if own["modality"] == "text":
-        from classgraft.backends import sentences
+        from classgraft.backends.transformers import sentences
 
         return sentences.open_backbone(locate(folder / BACKBONE_FOLDER), device, own["kind"])
     return open_backbone(folder / BACKBONE_FOLDER, device=device)

@@ -10,12 +10,12 @@ import numpy as np
 from classgraft.classifier.sources import Source, key_bytes
 from classgraft.classifier.supplying import crop_features
 from classgraft.core.head import Array
-from classgraft.core.marks import Marks, digests, identities, matching, places
 from classgraft.errors import InputError, notify
+from classgraft.evidence.catalog import Catalog
+from classgraft.evidence.marks import Marks, digests, identities, matching, places
+from classgraft.evidence.state import State
 from classgraft.features import Embedded
-from classgraft.knowledge.catalog import Catalog
 from classgraft.names import listing
-from classgraft.storage.state import State
 
 
 def class_rows(catalog: Catalog, labels: Sequence[str]) -> Array:

@@ -14,20 +14,20 @@ import numpy as np
 from classgraft import backends
 from classgraft.backends.base import Backend, Modality
 from classgraft.classifier import marking, supplying, teaching
-from classgraft.classifier.card import model_card
-from classgraft.classifier.fine_tuning import fine_tuned
-from classgraft.classifier.rows import Synthesis, synthesize
+from classgraft.classifier.paper_refinement import fine_tuned
 from classgraft.classifier.scoring import Scorer
 from classgraft.classifier.sources import Source
 from classgraft.core import paper
-from classgraft.core.balance import TradeOff, shifted
+from classgraft.core.decision import TradeOff, shifted
 from classgraft.core.evidence import Grafts
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, SaveError, notify
+from classgraft.evidence.catalog import Catalog
+from classgraft.evidence.facts import add_classes
+from classgraft.evidence.state import Lasso, Recipe, State
+from classgraft.evidence.synthesis import Synthesis, synthesize
 from classgraft.features import Embedded
-from classgraft.knowledge.catalog import Catalog
-from classgraft.knowledge.embedding import WordEmbedder
-from classgraft.knowledge.merging import add_classes
+from classgraft.features.words import WordEmbedder
 from classgraft.names import listing
 from classgraft.outputs import check_output, replacing
 from classgraft.readers.classes import is_table, read_knowledge
@@ -36,9 +36,9 @@ from classgraft.results.estimate import Estimate
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.explanation import Explanation, decompose, needs_examples
 from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
+from classgraft.storage.card import model_card
 from classgraft.storage.folder import History, save_model
 from classgraft.storage.format import Snapshot
-from classgraft.storage.state import Lasso, Recipe, State
 
 StrPath: TypeAlias = str | PathLike[str]
 
@@ -344,7 +344,7 @@ class Classifier:
     def _with(self, state: State) -> "Classifier":
         """Return the classifier that `state` makes."""
         if any(entry.vector is None for entry in state.catalog.added):
-            state = replace(state, catalog=self._words.filled(state.catalog))
+            state = replace(state, catalog=state.catalog.worded(self._words))
         state = teaching.with_late_classes(state, self._words)
         state = supplying.supplied(self._backend, state, self._source)
         return replace(self, _state=state, _rows=synthesize(self._backend.head, state))

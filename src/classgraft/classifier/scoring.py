@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from classgraft.classifier.sources import Source
-from classgraft.core import metrics
-from classgraft.core.balance import Contest
+from classgraft.core import accuracy
+from classgraft.core.decision import Contest
 from classgraft.core.head import Array, Head, sigmoid
 from classgraft.errors import InputError, notify
+from classgraft.evidence.state import State
 from classgraft.features import Embedded
 from classgraft.names import listing
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.predictions import Guess, Match, Prediction, UnreadableInputsError
-from classgraft.storage.state import State
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Scorer:
         _check_top(top)
         names = self.state.catalog.names
         for chunk, logits in self._scored(inputs):
-            best = metrics.top_columns(logits, top)
+            best = accuracy.top_columns(logits, top)
             chances = np.take_along_axis(self.head.probabilities(logits), best, axis=1)
             for name, rows, odds in zip(chunk.names, best.tolist(), chances.tolist(), strict=True):
                 yield Prediction(name, tuple(map(Guess, (names[row] for row in rows), odds)))
@@ -44,8 +44,8 @@ class Scorer:
         best: list[Match] = []
         try:
             for chunk, logits in self._scored(inputs):
-                odds = metrics.log_odds(logits, row, self.head.multi_label)
-                for place in metrics.top_columns(odds, top).tolist():
+                odds = accuracy.log_odds(logits, row, self.head.multi_label)
+                for place in accuracy.top_columns(odds, top).tolist():
                     score = float(odds[place])
                     chance = float(sigmoid(score))
                     best.append(
@@ -70,9 +70,9 @@ class Scorer:
         for chunk, logits in self._scored(inputs):
             names += chunk.names
             contests.append(self._contest(logits))
-            odds.append(metrics.every_log_odds(logits, self.head.multi_label).T[present])
+            odds.append(accuracy.every_log_odds(logits, self.head.multi_label).T[present])
         aucs = {
-            row: metrics.auc(np.concatenate([part[place] for part in odds]), labels == row)
+            row: accuracy.auc(np.concatenate([part[place] for part in odds]), labels == row)
             for place, row in enumerate(present.tolist())
         }
         catalog, shift = self.state.catalog, self.state.shift

@@ -13,11 +13,11 @@ import numpy as np
 from classgraft import progress
 from classgraft.backends.base import Backbone
 from classgraft.core.head import Array
-from classgraft.core.marks import as_keys, digests
 from classgraft.errors import InputError
+from classgraft.evidence.marks import as_keys, digests
 from classgraft.features import Embedded, Extractor, read_embedded
 from classgraft.features.extractor import Logits
-from classgraft.features.graphs import ROUNDING
+from classgraft.features.openvino.graphs import ROUNDING
 from classgraft.readers.examples import read_examples, read_labels
 from classgraft.readers.inputs import FEATURE_SUFFIXES, Item, read_features, read_inputs
 from classgraft.results.predictions import UnreadableInputsError

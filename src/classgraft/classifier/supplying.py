@@ -11,12 +11,12 @@ from classgraft.backends.base import Backend
 from classgraft.classifier.sources import Source
 from classgraft.core.evidence import Examples
 from classgraft.core.head import Array
-from classgraft.core.marks import Marks, as_keys, places
+from classgraft.evidence.catalog import Entry
+from classgraft.evidence.marks import Marks, as_keys, places
+from classgraft.evidence.state import State
 from classgraft.features import drawing
-from classgraft.knowledge.catalog import Entry
 from classgraft.names import are_placeholders, words
 from classgraft.readers.inputs import Item
-from classgraft.storage.state import State
 
 TEMPLATES = (
     "{}",

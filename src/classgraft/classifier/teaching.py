@@ -12,15 +12,16 @@ from classgraft.classifier.sources import Source
 from classgraft.core import auto
 from classgraft.core.evidence import Lesson
 from classgraft.core.head import Array, Head, unit
-from classgraft.core.marks import Marks, even_sample, places
+from classgraft.core.sampling import even_sample
 from classgraft.core.selection import likeliest
 from classgraft.errors import InputError, ModelError, notify
+from classgraft.evidence.catalog import Catalog
+from classgraft.evidence.marks import Marks, places
+from classgraft.evidence.state import State
 from classgraft.features import Embedded
-from classgraft.knowledge.catalog import Catalog
-from classgraft.knowledge.embedding import WordEmbedder, pinned
+from classgraft.features.words import WordEmbedder, pinned
 from classgraft.names import listing
 from classgraft.readers.inputs import read_features
-from classgraft.storage.state import State
 
 #: The teacher is slow. It sees an even sample, and the likeliest inputs of each added class.
 SEEN_EVENLY, SEEN_PER_CLASS, MOST_SEEN = 512, 100, 2048

@@ -27,7 +27,7 @@ def classes(model: str, output: Path | None) -> None:
       classgraft classes my-model
       classgraft classes my-model -o classes.csv
     """
-    from classgraft.knowledge.tables import HEADER, class_rows, write_class_table
+    from classgraft.evidence.class_table import HEADER, class_rows, write_class_table
 
     files.check_output("output")
     catalog = options.load(model).catalog
@@ -64,7 +64,7 @@ def explain(model: str, names: tuple[str, ...], html: Path | None, images: Path 
     if not explanations:
         raise InputError(f"{model} has no added class to explain. Make one with classgraft add.")
     if html:
-        from classgraft.reporting import write_explanations
+        from classgraft.report.writing import write_explanations
 
         write_explanations(html, classifier, explanations, images)
     if printing.wants_json():

@@ -61,8 +61,13 @@ def describe(
       classgraft describe classes.csv --endpoint http://localhost:8000/v1 --model NAME -o out.csv
       classgraft describe intents.csv --examples 8 --endpoint URL --model NAME -o examples.csv
     """
-    from classgraft.describe import EXAMPLES_PROMPT, PROMPT, fill_descriptions, write_examples
-    from classgraft.endpoint import Endpoint
+    from classgraft.describe.endpoint import Endpoint
+    from classgraft.describe.filling import (
+        EXAMPLES_PROMPT,
+        PROMPT,
+        fill_descriptions,
+        write_examples,
+    )
 
     asked = Endpoint(endpoint, model, timeout=timeout, key_variable=key_variable)
     if examples:

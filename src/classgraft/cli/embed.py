@@ -16,10 +16,10 @@ from classgraft.errors import InputError, SaveError
 if TYPE_CHECKING:
     from classgraft import Classifier
     from classgraft.backends.base import Modality
+    from classgraft.bulk.cluster import Cluster
+    from classgraft.bulk.remote import AnyItem
+    from classgraft.bulk.resuming import Parts
     from classgraft.features import Embedded, Extractor
-    from classgraft.features.cluster import Cluster
-    from classgraft.features.remote import AnyItem
-    from classgraft.features.resuming import Parts
 
 ray_option = click.option(
     "--ray", metavar="ADDRESS", help="Run on Ray: local, auto, or a cluster's HOST:PORT."
@@ -44,7 +44,7 @@ def embed(model: str, inputs: tuple[str, ...], output: str, ray: str | None) -> 
       classgraft search my-model pagoda photos.parquet
       classgraft embed my-model s3://bucket/photos -o photos.parquet --ray auto
     """
-    from classgraft.features import remote
+    from classgraft.bulk import remote
     from classgraft.features.parquet import write_embedded
     from classgraft.outputs import replacing
 
@@ -92,7 +92,7 @@ def _local_output(output: str) -> Path:
     """Return the file to write. One that is bound for a store waits in the current folder."""
     import hashlib
 
-    from classgraft.features import remote
+    from classgraft.bulk import remote
 
     shown = remote.shown(output)
     if not shown.lower().endswith(".parquet"):
@@ -105,7 +105,7 @@ def _local_output(output: str) -> Path:
 def _resumable(
     classifier: "Classifier", model: str, inputs: Sequence[str | Path], path: Path, ray: str | None
 ) -> tuple["Parts", Iterator["Embedded"]]:
-    from classgraft.features.resuming import Parts
+    from classgraft.bulk.resuming import Parts
 
     source = classifier._source
     items = _read(inputs, source.reader.modality, on_ray=bool(ray))
@@ -125,7 +125,7 @@ def _resumable(
 
 
 def _read(inputs: Sequence[str | Path], modality: "Modality", *, on_ray: bool) -> list["AnyItem"]:
-    from classgraft.features import remote
+    from classgraft.bulk import remote
     from classgraft.readers.inputs import read_inputs
 
     addresses = [text for text in inputs if isinstance(text, str) and remote.is_address(text)]
@@ -157,7 +157,7 @@ def _labels(
 
 
 def _cluster(classifier: "Classifier", model: str, address: str) -> "Cluster":
-    from classgraft.features.cluster import Cluster
+    from classgraft.bulk.cluster import Cluster
     from classgraft.readers.classes import read_names
 
     settings = options.opening_settings() | {"device": options.setting("device", "cpu")}

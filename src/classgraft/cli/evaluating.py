@@ -49,7 +49,7 @@ def evaluate(
     older = _load(against, model) if against else None
     evaluation = classifier.evaluate(list(examples), against=older)
     if html:
-        from classgraft.reporting import write_evaluation
+        from classgraft.report.writing import write_evaluation
 
         write_evaluation(html, classifier, evaluation, list(examples))
     if printing.wants_json():

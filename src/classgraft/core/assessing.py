@@ -8,7 +8,7 @@ from classgraft.core.auto.grafting import graft_in, with_pool_sorted
 from classgraft.core.auto.prior import Prior, centred, distances
 from classgraft.core.auto.sample import Kind, Sample
 from classgraft.core.auto.towers import text_rows
-from classgraft.core.balance import Contest
+from classgraft.core.decision import Contest
 from classgraft.core.evidence import Assessment, Evidence, Grafts
 from classgraft.core.head import Array, sigmoid, unit
 from classgraft.core.rows import class_sums, cosines, scores

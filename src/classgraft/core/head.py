@@ -1,5 +1,6 @@
 """The linear layer that turns features into logits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -24,6 +25,9 @@ class Head:
     multi_label: bool = False
     #: False where the head is known to be fitted apart from any network, at a scale of its own.
     of_network: bool = True
+    #: Set in an edited head: its first rows are these rows of the model's own head, in rising
+    #: order and unchanged. Any rows after them are new.
+    own_rows: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -44,12 +48,14 @@ class Head:
     def probabilities(self, logits: Array) -> Array:
         return sigmoid(logits) if self.multi_label else softmax(logits)
 
-    def extended(self, weights: Array, bias: Array) -> "Head":
-        """Return this head with rows appended in its own dtype."""
+    def extended(self, weights: Array, bias: Array, kept: Sequence[int] | None = None) -> "Head":
+        """Return the rows in `kept`, or all, with rows appended in this head's own dtype."""
+        rows = list(range(len(self)) if kept is None else kept)
         return replace(
             self,
-            weights=np.concatenate([self.weights, weights.astype(self.weights.dtype)]),
-            bias=np.concatenate([self.bias, bias.astype(self.bias.dtype)]),
+            weights=np.concatenate([self.weights[rows], weights.astype(self.weights.dtype)]),
+            bias=np.concatenate([self.bias[rows], bias.astype(self.bias.dtype)]),
+            own_rows=tuple(rows),
         )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from classgraft.backends.preprocessing import ImagePreprocessing
+from classgraft.backends.preprocessing.images import ImagePreprocessing
 from classgraft.errors import InputError
 
 if TYPE_CHECKING:

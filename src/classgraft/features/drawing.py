@@ -36,7 +36,7 @@ def draw(backbone: Backbone, head: Head) -> Array:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from classgraft.backends.torch_backbone import shallow_copy
+    from classgraft.backends.pytorch.backbone import shallow_copy
 
     [probe, *others] = backbone.preprocessor.probe().values()
     if others or probe.ndim != 4:

@@ -12,7 +12,7 @@ import numpy as np
 
 from classgraft import cache
 from classgraft.backends.base import Backbone
-from classgraft.backends.preprocessing import ImagePreprocessing
+from classgraft.backends.preprocessing.images import ImagePreprocessing
 from classgraft.core.head import Array
 from classgraft.errors import InputError
 from classgraft.features.batching import image_batches, text_batches

@@ -12,10 +12,10 @@ from functools import partial
 from typing import Any
 
 from classgraft.backends.base import Backbone, Batch
-from classgraft.backends.preprocessing import PlainImages
+from classgraft.backends.preprocessing.images import PlainImages
 from classgraft.core.head import Array
-from classgraft.features import graphs
-from classgraft.features.graphs import Compiled, Graph, Shelf
+from classgraft.features.openvino import graphs
+from classgraft.features.openvino.graphs import Compiled, Graph, Shelf
 
 #: Smaller jobs stay in float32, so that a few inputs get the library's own answers.
 BULK = 64

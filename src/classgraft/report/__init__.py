@@ -6,10 +6,10 @@ from classgraft.report.pages import (
     explanation_fragment,
     explanations_page,
 )
-from classgraft.report.samples import Sample
+from classgraft.report.samples import Preview
 
 __all__ = [
-    "Sample",
+    "Preview",
     "evaluation_fragment",
     "evaluation_page",
     "explanation_fragment",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from classgraft.core.balance import TradeOff
+from classgraft.core.decision import TradeOff
 
 MOST_POINTS = 200
 #: Points that known classes may lose, for the table beside the curve.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from classgraft.report.curve import Curve
-from classgraft.report.samples import Sample, without_folders
+from classgraft.report.samples import Preview, without_folders
 
 if TYPE_CHECKING:
     from classgraft.results.evaluation import Evaluation
@@ -19,7 +19,7 @@ MOST_ILLUSTRATED = 50
 #: Rows of a table in a page, and in a notebook.
 MOST_ROWS, MOST_NOTEBOOK_ROWS = 2000, 12
 
-ClassSamples: TypeAlias = Mapping[str, Sequence[Sample]]
+ClassSamples: TypeAlias = Mapping[str, Sequence[Preview]]
 
 
 def explanation_fragment(explanation: "Explanation") -> str:
@@ -40,7 +40,7 @@ def evaluation_page(
     evaluation: "Evaluation",
     explanations: Sequence["Explanation"],
     samples: ClassSamples,
-    mistakes: Sequence[Sequence[Sample]],
+    mistakes: Sequence[Sequence[Preview]],
     files: Container[str] = (),
 ) -> str:
     """`mistakes` holds inputs for each of the evaluation's first confusions, and `files` paths."""

@@ -20,7 +20,7 @@ _PATH = re.compile(rf"[/~]|[a-z]:[\\/]|\\\\|.*(?:{_SUFFIX})$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Sample:
+class Preview:
     """A `picture`, as a data URL, or a `text`.
 
     `chance` is set where a model, and no label, chose it to stand for a class.
@@ -32,7 +32,7 @@ class Sample:
     chance: float | None = None
 
     @classmethod
-    def of(cls, item: "Item", chance: float | None = None) -> "Sample":
+    def of(cls, item: "Item", chance: float | None = None) -> "Preview":
         if isinstance(item.value, str):
             return cls("", text=excerpt(item.value, CHARACTERS), chance=chance)
         encoded = base64.b64encode(thumbnail(item, SIDE)).decode()

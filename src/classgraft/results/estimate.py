@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from classgraft.core.balance import Contest
+from classgraft.core.decision import Contest
 from classgraft.core.evidence import Assessment
 from classgraft.core.head import Array
 

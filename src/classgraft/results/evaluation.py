@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from classgraft.core.balance import Contest, TradeOff
+from classgraft.core.accuracy import class_accuracies, class_mean
+from classgraft.core.decision import Contest, TradeOff
 from classgraft.core.head import Array
-from classgraft.core.metrics import class_accuracies, class_mean
 
 #: Each figure's name, with what it measures.
 FIGURES = {

@@ -16,14 +16,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from classgraft import backends
-from classgraft.backends import sources
+from classgraft.backends import hub
 from classgraft.backends.base import Backend
 from classgraft.core.head import Head
 from classgraft.errors import ModelError, SaveError, notify
 from classgraft.outputs import MANIFEST, beside, seal
 from classgraft.readers.files import exists
 from classgraft.storage import journal
-from classgraft.storage.edits import adopted
+from classgraft.storage.adoption import adopted
 from classgraft.storage.format import Snapshot, decode, encode
 from classgraft.storage.manifest import (
     STATE,
@@ -204,8 +204,8 @@ def _replace_graph(path: Path, write: Callable[[Path], None], check: Callable[[]
 
 def _copy_encoder(source: Path, target: Path) -> None:
     # A manifest of release 0.1 can name any folder, or one that is not on this machine.
-    if any(path.suffix in sources.CHECKPOINT_SUFFIXES for path in sources.model_files(source)):
-        sources.copy_model(source, target)
+    if any(path.suffix in hub.CHECKPOINT_SUFFIXES for path in hub.model_files(source)):
+        hub.copy_model(source, target)
 
 
 def _files(path: Path, folder: Path, manifest: dict[str, Any]) -> dict[str, Path]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from classgraft.core.evidence import Assessment, ClassStats, Examples, Grafts, Guesses, Lesson
 from classgraft.core.head import Array, Head, Transform
-from classgraft.core.marks import KEY_BYTES, Marks, digests, even_sample
-from classgraft.knowledge.catalog import Catalog, Entry
-from classgraft.storage.state import Lasso, Recipe, State
+from classgraft.core.sampling import even_sample
+from classgraft.evidence.catalog import Catalog, Entry
+from classgraft.evidence.marks import KEY_BYTES, Marks, digests
+from classgraft.evidence.state import Lasso, Recipe, State
 
 VERSION = 2
 #: The parts of a state that are records of arrays, by their prefix in the file.

@@ -7,9 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from classgraft.classifier.model import Classifier
-from classgraft.classifier.revising import redescribed, unmarked
 from classgraft.features import Embedded
 from classgraft.readers.classes import ClassFacts
+from classgraft.studio.revising import redescribed, unmarked
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from functools import cache
 from pathlib import Path
 from threading import Event, Thread
 
-from classgraft.classifier.gallery import Gallery
 from classgraft.classifier.model import Classifier
 from classgraft.errors import InputError, notify
 from classgraft.features import Embedded
 from classgraft.names import listing
 from classgraft.readers.inputs import Item, read_inputs
+from classgraft.studio.gallery import Gallery
 
 
 class Collection:

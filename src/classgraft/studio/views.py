@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from classgraft.classifier.gallery import Standings
-from classgraft.classifier.revising import marks_on
 from classgraft.core import selection
 from classgraft.core.head import Array, sigmoid
 from classgraft.report.samples import excerpt
 from classgraft.results.explanation import short
 from classgraft.studio.collection import Collection
+from classgraft.studio.gallery import Standings
+from classgraft.studio.revising import marks_on
 from classgraft.studio.session import Session
 
 OFFERED = 5

@@ -4,9 +4,9 @@ import numpy as np
 
 from classgraft.core.auto import constants as c
 from classgraft.core.auto import pool, start
+from classgraft.core.auto.covariance import Metric, Span
 from classgraft.core.auto.frame import Frame
 from classgraft.core.auto.loss import finished
-from classgraft.core.auto.metric import Metric, Span
 from classgraft.core.auto.prior import Prior
 from classgraft.core.auto.sample import Kind, Sample
 from classgraft.core.auto.stand_ins import stand_ins

@@ -3,8 +3,8 @@
 import numpy as np
 
 from classgraft.core.auto import constants as c
+from classgraft.core.auto.covariance import Metric
 from classgraft.core.auto.frame import Frame
-from classgraft.core.auto.metric import Metric
 from classgraft.core.auto.sample import Kind, Sample
 from classgraft.core.evidence import Examples
 from classgraft.core.head import Array

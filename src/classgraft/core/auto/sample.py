@@ -10,7 +10,7 @@ from classgraft.core.auto.frame import Frame
 from classgraft.core.auto.towers import as_sentences, taught_classes
 from classgraft.core.evidence import Evidence, Examples
 from classgraft.core.head import Array
-from classgraft.core.marks import shuffle_keys
+from classgraft.core.sampling import shuffle_keys
 
 
 class Kind(IntEnum):

@@ -1,0 +1,148 @@
+"""What an ONNX file says about its classes and inputs, and what a user must say for it."""
+
+import ast
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from classgraft.backends.hub import read_json
+from classgraft.backends.onnx import graphs
+from classgraft.backends.options import Options
+from classgraft.backends.preprocessing.images import (
+    PlainImages,
+    Preprocessed,
+    Preprocessor,
+    Rows,
+    from_json,
+    sized,
+)
+from classgraft.backends.preprocessing.tokens import Untokenized, from_tokenizer
+from classgraft.core.head import Head
+from classgraft.errors import InputError, ModelError, notify
+
+STEPS = "classgraft.preprocessing"
+_NAME_KEYS = ("classes", "names", "labels", "class_names", "id2label")
+
+
+def describing_inputs(preprocessor: Preprocessor) -> dict[str, str]:
+    return {"preprocessing": preprocessor.description, STEPS: json.dumps(preprocessor.to_json())}
+
+
+def describing_classes(model: Any, head: Head, classes: Sequence[str]) -> dict[str, str]:
+    """Return the names as `classes`, and anew wherever another tool kept them."""
+    metadata = {"classes": _json(list(classes)), "multi_label": _json(head.multi_label)}
+    for key, (text, names) in _name_fields(model).items():
+        value = dict(enumerate(classes)) if isinstance(names, dict) else list(classes)
+        metadata[key] = _json(value) if _is_json(text) else repr(value)
+    return metadata
+
+
+def own_names(model: Any, config: dict[str, Any]) -> list[str] | None:
+    found = (names for _, names in _name_fields(model).values())
+    names = next(found, config.get("id2label"))
+    if isinstance(names, dict):
+        names = [names[key] for key in sorted(names, key=int)]
+    return names and [str(name) for name in names]
+
+
+def _name_fields(model: Any) -> dict[str, tuple[str, Any]]:
+    metadata, fields = graphs.read_metadata(model), {}
+    for key in _NAME_KEYS:
+        with suppress(KeyError, ValueError, SyntaxError):
+            text = metadata[key]
+            names = json.loads(text) if _is_json(text) else ast.literal_eval(text)
+            if isinstance(names, list | dict):
+                fields[key] = text, names
+    return fields
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def config_beside(folder: Path | None) -> dict[str, Any]:
+    """Return the transformers config that Optimum writes beside a graph, if there is one."""
+    if folder is None or not (folder / "config.json").is_file():
+        return {}
+    config = read_json(folder / "config.json")
+    return config if isinstance(config, dict) and "model_type" in config else {}
+
+
+def is_channels_last(model: Any) -> bool:
+    sides = graphs.shape(graphs.inputs(model)[0])
+    return len(sides) == 4 and sides[3] in (1, 3) and sides[1] not in (1, 3)
+
+
+def read_preprocessor(model: Any, options: Options, beside: Path | None = None) -> Preprocessor:
+    """The user's word comes first, then the file's, then that of a processor saved `beside` it."""
+    values = graphs.inputs(model)
+    name, sides = values[0].name, graphs.shape(values[0])[1:]
+    is_text = "input_ids" in [value.name for value in values]
+    preprocess = options.preprocess
+    if preprocess is None and not (options.image_size or options.crop):
+        if steps := graphs.read_metadata(model).get(STEPS):
+            return from_json(json.loads(steps), name)
+        if beside:
+            from classgraft.backends.transformers.files import load_processor
+
+            preprocess = load_processor(beside, "text" if is_text else "image")
+    if is_text:
+        options.refuse("a text model", "image_size", "crop")
+        names = [value.name for value in values]
+        if preprocess is None:
+            return Untokenized([5] * (sides[0] or 8), names)
+        names = list(dict.fromkeys([*names, "attention_mask"]))  # It marks the padding.
+        # A tokenizer with no limit claims a huge one.
+        limit = preprocess.model_max_length
+        window = sides[0] or (limit if limit < 2**32 else 512)
+        return from_tokenizer(preprocess, names, window, fill=bool(sides[0]))
+    if len(values) > 1 or graphs.dtype(values[0]).kind != "f":
+        listed = ", ".join(f"{value.name} ({graphs.dtype(value)})" for value in values)
+        raise ModelError(f"The graph reads {listed}. It must read one float array, or input_ids.")
+    if is_channels_last(model):
+        sides = [sides[2], *sides[:2]]
+    preprocessor = _images(name, sides, preprocess, options)
+    if len(sides) == 3 and all(sides) and tuple(sides[1:]) != preprocessor.shape[1:]:
+        raise InputError(
+            f"The graph reads images of {sides[2]}x{sides[1]}, which this preprocessing does not "
+            f"give: {preprocessor.description}."
+        )
+    return preprocessor
+
+
+def _images(name: str, sides: list[Any], preprocess: Any, options: Options) -> Preprocessor:
+    if hasattr(preprocess, "save_pretrained"):
+        from classgraft.backends.preprocessing.processors import from_processor
+
+        return from_processor(preprocess, sides[0] or 3, name)
+    if preprocess is not None:
+        from classgraft.backends.preprocessing.transforms import from_transform
+
+        return from_transform(preprocess, name, "L" if sides[0] == 1 else "RGB")
+    if size := options.image_size or (options.crop and sides[-1]):
+        return PlainImages(sized(size, options.crop), name)
+    if len(sides) == 1 and sides[0]:
+        return Rows(sides[0], name=name)
+    # A graph that takes any size is checked at the usual one.
+    usual = [3, 224, 224] if len(sides) == 3 else sides
+    if not sides or None in usual:
+        raise ModelError(f"The graph does not declare the shape of {name}. Give --image-size.")
+    return Preprocessed(tuple(own or other for own, other in zip(sides, usual, strict=True)), name)
+
+
+def note_lost_preprocessing(preprocessor: Preprocessor) -> None:
+    if preprocessor.is_code and not preprocessor.steps:
+        notify(
+            f"The preprocessing ({preprocessor.description}) is code, which an ONNX file cannot "
+            "hold. The saved graph takes preprocessed arrays."
+        )

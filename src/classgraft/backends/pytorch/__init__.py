@@ -1,0 +1,1 @@
+"""Any PyTorch module, and what the libraries built on PyTorch share."""

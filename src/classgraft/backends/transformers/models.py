@@ -1,0 +1,184 @@
+"""transformers image and text classifiers: from the hub, a folder, a live model or a pipeline."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from classgraft.backends.base import Backend
+from classgraft.backends.hub import ModelFiles, explained, locate
+from classgraft.backends.options import Options
+from classgraft.backends.preprocessing.images import Preprocessed, Preprocessor
+from classgraft.backends.preprocessing.processors import from_processor
+from classgraft.backends.preprocessing.tokens import Untokenized, from_tokenizer
+from classgraft.backends.pytorch.backbone import Call
+from classgraft.backends.pytorch.models import TorchBackend
+from classgraft.backends.pytorch.modules import as_module
+from classgraft.backends.transformers import files
+from classgraft.core.head import Head
+from classgraft.errors import InputError, ModelError
+
+_MULTI_LABEL = "multi_label_classification"
+
+
+class _Repadded(Call):
+    """Pads as the model's config says, since a decoder finds a text's last token by that.
+
+    Where the config names no pad token, any real one could also end a text. So -1 stands in.
+    """
+
+    def __init__(self, model: Any, names: Sequence[str]) -> None:
+        super().__init__(model, names)
+        config = model.config.get_text_config()
+        if getattr(config, "pad_token_id", None) is None:
+            config.pad_token_id = -1
+        self.pad_id = config.pad_token_id
+        for layer in model.modules():
+            if isinstance(layer, nn.Embedding):
+                layer.register_forward_pre_hook(_as_valid_ids)
+
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        ids, *others = tensors
+        if "attention_mask" in self.names:
+            ids = ids.masked_fill(tensors[self.names.index("attention_mask")] == 0, self.pad_id)
+        return super().forward(ids, *others)
+
+
+def _as_valid_ids(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.clamp(min=0) if torch.is_tensor(x) else x for x in inputs)
+
+
+class TransformersBackend(TorchBackend):
+    family = "transformers"
+
+    def __init__(self, model: Any, processor: Any, origin: str, options: Options) -> None:
+        modality = _modality(type(model).__name__, origin)
+        self.processor, self.loader = processor, f"{modality}-classification"
+        with explained(f"Cannot preprocess for {origin}"):
+            preprocessor = (_images if modality == "image" else _texts)(model, processor)
+        if model.config.problem_type == "regression" and options.classes is None:
+            raise ModelError(f"{origin} predicts numbers, not classes, so it cannot be extended.")
+        if model.config.problem_type == _MULTI_LABEL:
+            options = replace(options, multi_label=True)
+        pad_id = getattr(model.config.get_text_config(), "pad_token_id", None)
+        is_agreed = pad_id is not None and pad_id == getattr(processor, "pad_token_id", pad_id)
+        kind = Call if modality == "image" or is_agreed else _Repadded
+        call = partial(kind, names=tuple(preprocessor.probe()))
+        with files.quietly():
+            super().__init__(model, call, preprocessor, origin, options)
+
+    def own_names(self, head: Head) -> Sequence[str] | None:
+        labels = self.backbone.model.config.id2label  # type: ignore[union-attr]
+        return [str(labels[row]) for row in range(len(labels)) if row in labels]  # type: ignore
+
+    def label(self, model: Any, head: Head, classes: Sequence[str]) -> None:
+        config = model.config
+        config.id2label = dict(enumerate(classes))
+        config.label2id = {name: row for row, name in enumerate(classes)}
+        if head.multi_label:
+            config.problem_type = _MULTI_LABEL
+        elif config.problem_type:
+            config.problem_type = "single_label_classification"
+        # Some configs keep the count or the names a second time, and trust that copy on load.
+        copies = dict.fromkeys(("num_labels", "_num_labels", "num_classes"), len(head))
+        copies_and_names = copies | {"label_names": list(classes)}
+        vars(config).update({k: v for k, v in copies_and_names.items() if k in vars(config)})
+
+    def write(self, folder: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
+        files.write(folder, self.grown(head, classes), self.processor)
+        saved = files.load_config(locate(folder)).id2label
+        if [saved[row] for row in range(len(saved))] != list(classes):
+            raise ModelError(f"The config of {self.origin} does not keep class names as it saves.")
+        return self.summary()
+
+
+def open_source(source: ModelFiles, options: Options) -> Backend:
+    options.refuse("a transformers model", "arch", "image_size", "crop")
+    if "model_type" not in source.config:
+        raise ModelError(f"The config of {source.origin} is neither timm's nor transformers'.")
+    name = (source.config.get("architectures") or [source.config["model_type"]])[0]
+    modality = _modality(name, source.origin)
+    config = files.load_config(source)
+    task = "Image" if modality == "image" else "Sequence"
+    kind = getattr(transformers, name, None) or getattr(
+        transformers, f"AutoModelFor{task}Classification"
+    )
+    model = files.load_model(kind, source, config)
+    processor = _own(options.preprocess, modality) or files.load_processor(source.folder, modality)
+    return TransformersBackend(model, processor, source.origin, options)
+
+
+def open_live(model: Any, options: Options) -> Backend:
+    options.refuse("a transformers model", "image_size", "crop")
+    preprocess = options.preprocess
+    if not isinstance(model, nn.Module):
+        if not isinstance(model, transformers.Pipeline):
+            raise ModelError(f"A {type(model).__name__} is not a model. Pass it as preprocess=.")
+        preprocess, model = preprocess or model, model.model
+    name = model.name_or_path
+    origin = Path(name).name if Path(name).exists() or Path(name).is_absolute() else name
+    origin = origin or type(model).__name__
+    modality = _modality(type(model).__name__, origin)
+    processor = _own(preprocess, modality) or files.find_processor(model, modality)
+    backend = TransformersBackend(copy.deepcopy(model), processor, origin, options)
+    return backend if _rebuilds(backend) else as_module(backend, options)
+
+
+def _rebuilds(backend: TransformersBackend) -> bool:
+    """Say whether transformers would build the same layers from the model's config."""
+    model: Any = backend.grown(backend.head, backend.classes)
+    with torch.device("meta"), files.quietly():
+        rebuilt = getattr(transformers, type(model).__name__, None)
+        rebuilt = rebuilt and rebuilt(copy.deepcopy(model.config))
+    return rebuilt is not None and _shapes(rebuilt) == _shapes(model)
+
+
+def _shapes(model: nn.Module) -> dict[str, Any]:
+    return {name: tensor.shape for name, tensor in model.state_dict().items()}
+
+
+def _modality(architecture: str, origin: str) -> str:
+    if "ImageClassification" in architecture:
+        return "image"
+    if "SequenceClassification" in architecture:
+        return "text"
+    raise ModelError(
+        f"{origin} is a {architecture}, not an image or text classifier. If it is a backbone, "
+        "make a classifier from it with classgraft train or cg.fit."
+    )
+
+
+def _own(preprocess: Any, modality: str) -> Any:
+    """Copy the image processor or tokenizer, which may lie in a processor or a pipeline."""
+    if preprocess is None:
+        return None
+    part = getattr(preprocess, "image_processor" if modality == "image" else "tokenizer", None)
+    part = preprocess if part is None else part
+    if not hasattr(part, "save_pretrained") or hasattr(part, "tokenize") != (modality == "text"):
+        wanted = "an image processor" if modality == "image" else "a tokenizer"
+        raise InputError(f"preprocess is a {type(part).__name__}, and this model needs {wanted}.")
+    return copy.deepcopy(part)
+
+
+def _images(model: Any, processor: Any) -> Preprocessor:
+    config = getattr(model.config, "vision_config", model.config)
+    channels = getattr(config, "num_channels", 3)
+    if processor is not None:
+        return from_processor(processor, channels)
+    size = getattr(config, "image_size", None) or 224
+    return Preprocessed((channels, *((size, size) if isinstance(size, int) else size)))
+
+
+def _texts(model: Any, tokenizer: Any) -> Preprocessor:
+    if tokenizer is not None:
+        names = files.input_names(model, tokenizer)
+        return from_tokenizer(tokenizer, names, files.window(model, tokenizer))
+    # An encoder-decoder classifies at the token that ends the text.
+    end = getattr(model.config, "eos_token_id", None) if model.config.is_encoder_decoder else None
+    return Untokenized([3, 4, 5, 6, 7, 8, 9, 10 if end is None else end], ["input_ids"])

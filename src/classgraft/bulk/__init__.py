@@ -1,0 +1,1 @@
+"""Embedding at scale: to Parquet, resumably, from object stores and on Ray."""

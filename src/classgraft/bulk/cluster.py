@@ -1,0 +1,148 @@
+"""The same extractor on every core of a Ray cluster."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from typing import Any, TypeAlias
+from unittest.mock import patch
+
+import numpy as np
+
+from classgraft.backends.base import Backbone
+from classgraft.bulk.remote import AnyItem, RemoteItem
+from classgraft.errors import ClassgraftError, InputError, ModelError, require
+from classgraft.features.embedded import Embedded
+from classgraft.features.extractor import Extractor, Logits, Progress
+from classgraft.readers.inputs import Item
+
+Opener: TypeAlias = Callable[[], tuple[Extractor, Logits | None]]
+#: The inputs in one task, which is what a lost worker costs.
+TASK = {"image": 64, "text": 2048}
+
+
+@contextmanager
+def connected(address: str) -> Iterator[ModuleType]:
+    """Join the cluster at `address`, or start a private one on this machine for "local"."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == "local":
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Listen on loopback, on Linux too.
+    ray = require("ray", "ray")
+    require("ray.data", "ray")
+    if ray.is_initialized():
+        yield ray
+        return
+    settings = {"include_dashboard": False} if address == "local" else {}
+    # Even with the dashboard and usage reports off, this server would ask the clouds' metadata
+    # addresses where it runs. Ray Data does not need it.
+    with patch("ray._private.node.Node.start_api_server"), redirect_stdout(sys.stderr):
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **settings)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(
+                f"Found no Ray cluster at {address!r}. Give its head's HOST:PORT, or local."
+            ) from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Streams like an `Extractor`. Each worker calls `open_model` once, for its own."""
+
+    address: str
+    backbone: Backbone
+    open_model: Opener
+    gpus_per_worker: int = 0
+
+    def stream(
+        self, items: Sequence[AnyItem], *, progress: Progress | None = None, steady: bool = False
+    ) -> Iterator[Embedded]:
+        if not items:
+            return
+        size = TASK[self.backbone.modality]
+        runs = [items[start : start + size] for start in range(0, len(items), size)]
+        with connected(self.address) as ray:
+            context = ray.data.DataContext.get_current()
+            context.execution_options.preserve_order = True
+            context.enable_progress_bars = context.print_on_execution_start = False
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
+            # Ray sends Python objects between its processes as pickles. None is kept.
+            rows = [{"items": ray.cloudpickle.dumps(list(map(_anchored, run)))} for run in runs]
+            resource = "GPU" if self.gpus_per_worker else "CPU"
+            at_hand = int(ray.available_resources().get(resource, 0))
+            results = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
+                _Worker,
+                fn_constructor_args=(self.open_model, self.backbone.fingerprint, steady),
+                compute=ray.data.ActorPoolStrategy(
+                    min_size=1, max_size=len(rows), initial_size=max(min(at_hand, len(rows)), 1)
+                ),
+                num_cpus=1,
+                num_gpus=self.gpus_per_worker,
+            )
+            try:
+                batches = results.iter_batches(batch_size=1, batch_format="pyarrow")
+                for index, batch in enumerate(batches):
+                    chunk = ray.cloudpickle.loads(batch["result"][0].as_py())
+                    if isinstance(chunk, ClassgraftError):
+                        raise chunk
+                    if progress:
+                        progress(chunk.span)
+                    yield chunk.moved(index * size)
+            except ray.exceptions.RayError as error:
+                reason = str(error).strip().splitlines()[-1]
+                raise ModelError(
+                    f"A worker of the cluster failed: {reason} Check that every node has "
+                    "classgraft, the model, and memory for a copy of it on each core."
+                ) from error
+
+
+def _anchored(item: AnyItem) -> AnyItem:
+    """Workers start in other folders."""
+    if isinstance(item, Item) and isinstance(item.value, Path):
+        return replace(item, value=item.value.absolute())
+    return item
+
+
+class _Worker:
+    def __init__(self, open_model: Opener, fingerprint: str, steady: bool) -> None:
+        self._open, self._fingerprint, self._steady = open_model, fingerprint, steady
+        self._model: tuple[Extractor, Logits | None] | None = None
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
+        from ray import cloudpickle
+
+        try:
+            result: object = self._embed(cloudpickle.loads(row["items"]))
+        except ClassgraftError as error:
+            result = ModelError(f"On a worker of the cluster: {error}")
+        return {"result": cloudpickle.dumps(result)}
+
+    def _embed(self, items: list[AnyItem]) -> Embedded:
+        self._model = self._model or self._open()
+        extractor, logits = self._model
+        if extractor.backbone.fingerprint != self._fingerprint:
+            raise ModelError("the model has another backbone there. Give every node the same one.")
+        with TemporaryDirectory() as scratch:
+            local, failures = {}, {}
+            for position, item in enumerate(items):
+                try:
+                    target = Path(scratch, str(position))
+                    local[position] = item.fetch(target) if isinstance(item, RemoteItem) else item
+                except InputError as error:
+                    failures[position] = item.name, str(error)
+            chunk = Embedded.join(
+                extractor.stream(list(local.values()), steady=self._steady, logits=logits)
+            )
+        positions = np.array(list(local), int)[chunk.positions]
+        unread = sorted(local.keys() - set(positions.tolist()))
+        failures.update(zip(unread, chunk.failures, strict=True))
+        in_order = [failures[position] for position in sorted(failures)]
+        return replace(chunk, positions=positions, failures=in_order, fingerprint=self._fingerprint)

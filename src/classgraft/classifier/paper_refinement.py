@@ -1,0 +1,62 @@
+"""The paper's refinement: gradient steps on the added rows and, if asked, on the backbone."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from classgraft.backends.base import Backend
+from classgraft.classifier import backbone_training, marking
+from classgraft.classifier.sources import Source
+from classgraft.core import paper
+from classgraft.core.head import Array, Head
+from classgraft.errors import InputError, notify
+from classgraft.evidence.state import State
+
+
+def fine_tuned(
+    backend: Backend,
+    state: State,
+    source: Source,
+    head: Head,
+    inputs: Any,
+    rows: Array,
+    *,
+    lr: float | None,
+    seed: int,
+    tune_backbone: bool,
+) -> tuple[Backend, State, Source]:
+    """Train from `head`, which holds every class. `rows` are the classes of `inputs`."""
+    n_known = state.catalog.n_known
+    if not (rows >= n_known).any():
+        raise InputError("Fine-tuning needs an example of an added class, and none was given.")
+    if tune_backbone:
+        inputs = source.items(inputs, "Tuning the backbone")
+    examples = source.embed_all(inputs, steady=True)
+    features = state.transform(examples.features)
+    if tune_backbone:
+        module, head = backbone_training.tune_backbone(
+            source.reader, state.transform, head, n_known, inputs, rows, lr=lr, seed=seed
+        )
+        backend = backend.with_tuned_backbone(module)
+        source, state = replace(source, backbone=backend.backbone), state.on_another_backbone()
+        examples = source.embed_all(inputs, steady=True)
+        _report_drift(backend.head, features, state.transform(examples.features))
+    else:
+        head = paper.fine_tune(head, n_known, features, rows, lr=lr, seed=seed)
+
+    state = marking.with_examples(state, source, examples, rows)
+    tuned = np.column_stack([head.weights[n_known:], head.bias[n_known:]]).astype(np.float64)
+    recipes = (replace(r, tuned=row) for r, row in zip(state.recipes, tuned, strict=True))
+    return backend, replace(state, recipes=tuple(recipes)), source
+
+
+def _report_drift(known: Head, features_before: Array, features_after: Array) -> None:
+    before, after = known.logits(features_before), known.logits(features_after)
+    change = np.abs(after - before)
+    flipped = np.count_nonzero(before.argmax(axis=1) != after.argmax(axis=1))
+    notify(
+        f"Tuning the backbone changed the known classes' logits on the examples by "
+        f"{change.mean():.3g} on average and {change.max():.3g} at most. The best known class "
+        f"changed for {flipped} of {len(before)}. Evaluate against the earlier model to see more."
+    )

@@ -1,0 +1,1 @@
+"""Filling a class table with the help of a language model."""

@@ -1,0 +1,113 @@
+"""Embeds class names and descriptions, loading the encoder only for text not seen before."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from safetensors import safe_open
+
+from classgraft import backends, cache, progress
+from classgraft.backends.hub import locate
+from classgraft.core.auto import blend_words
+from classgraft.core.head import Array, unit
+from classgraft.names import words
+
+if TYPE_CHECKING:
+    from classgraft.backends import TextEncoder
+
+IMAGE_ENCODER = "google/siglip2-base-patch16-224"
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+#: The commit whose vectors for ImageNet's names are shipped, by scripts/build_name_vectors.py.
+SHIPPED_ENCODER = f"{IMAGE_ENCODER}@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+SHIPPED_VECTORS = Path(__file__).with_name("imagenet_names.safetensors")
+BATCH = 64
+
+
+class Described(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str | None: ...
+
+
+def prompt(name: str, description: str | None, visual: bool) -> str:
+    """The text that stands for a class. A `visual` encoder was trained on lower-case captions."""
+    text = f"a photo of a {words(name)}" if visual else words(name)
+    if description is None:
+        return f"{text}." if visual else text
+    return f"{text}, {description.lower()}" if visual else f"{text}: {description}"
+
+
+def pinned(encoder: str) -> str:
+    """Return a folder, or a hub id with its commit. Vectors of two commits do not compare."""
+    if Path(encoder).is_absolute() or re.search(r"@[0-9a-f]{40}$", encoder):
+        return encoder
+    return locate(encoder).pinned
+
+
+@dataclass(frozen=True, eq=False)
+class WordEmbedder:
+    """An encoder by hub id or folder, behind the shipped vectors and the cache."""
+
+    source: str
+    device: str | None = None
+    use_cache: bool = True
+
+    def embed(self, entries: Sequence[Described]) -> Array:
+        """Return a unit vector per class, (len(entries), k)."""
+        vectors = self._vectors([(entry.name, None) for entry in entries])
+        if rows := [row for row, entry in enumerate(entries) if entry.description]:
+            described = self._vectors([(entries[r].name, entries[r].description) for r in rows])
+            vectors[rows] = blend_words(vectors[rows], described)
+        return vectors
+
+    @cached_property
+    def pinned(self) -> str:
+        return pinned(self.source)
+
+    @cached_property
+    def _encoder(self) -> "TextEncoder":
+        return backends.open_text_encoder(self.pinned, device=self.device)
+
+    @cached_property
+    def _identity(self) -> str:
+        """A folder's files can change under its name, so their stamps are part of the key."""
+        files = sorted(path for path in Path(self.pinned).rglob("*") if path.is_file())
+        return repr([self.pinned, *((p.stat().st_size, p.stat().st_mtime_ns) for p in files)])
+
+    def _vectors(self, classes: list[tuple[str, str | None]]) -> Array:
+        # Both prompts go into the key, because knowing which applies would take the encoder.
+        texts = [(prompt(*item, visual=True), prompt(*item, visual=False)) for item in classes]
+        shipped = _shipped() if self.pinned == SHIPPED_ENCODER else {}
+        found = {text: shipped[text[0]] for text in texts if text[0] in shipped}
+        keys = {
+            text: hashlib.sha256(ascii(("words", self._identity, text)).encode()).hexdigest()
+            for text in texts
+            if text not in found
+        }
+        if self.use_cache and keys:
+            cached = zip(keys, cache.get_vectors(list(keys.values())), strict=True)
+            found |= {text: vector for text, vector in cached if vector is not None}
+
+        missing = sorted((text for text in keys if text not in found), key=lambda t: len(t[0]))
+        with progress.task("Embedding class names", len(missing)) as advance:
+            for start in range(0, len(missing), BATCH):
+                batch = missing[start : start + BATCH]
+                encoder = self._encoder
+                vectors = encoder.embed([text[0] if encoder.visual else text[1] for text in batch])
+                found.update(zip(batch, vectors, strict=True))
+                if self.use_cache:
+                    cache.put_vectors([keys[text] for text in batch], vectors)
+                advance(len(batch))
+        return np.array([found[text] for text in texts], np.float32)
+
+
+def _shipped() -> dict[str, Array]:
+    with safe_open(SHIPPED_VECTORS, framework="numpy") as table:
+        vectors = unit(table.get_tensor("vectors").astype(np.float32))
+        return dict(zip(table.metadata()["prompts"].split("\n"), vectors, strict=True))

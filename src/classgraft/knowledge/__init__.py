@@ -1,1 +1,0 @@
-"""What is known about classes, and its way from words or attributes to vectors."""
