@@ -12,8 +12,8 @@ from PIL import Image
 
 import classgraft as cg
 from classgraft.cli import main
-from classgraft.report.curve import MOST_POINTS, Curve
-from classgraft.report.pages import MOST_ILLUSTRATED
+from classgraft.report.writing import MOST_ILLUSTRATED
+from classgraft.results.curve import MOST_POINTS, Curve
 from tests import models
 from tests.browser import fits_a_phone, open_page
 from tests.world import World

@@ -1,17 +1,1 @@
-"""Results as HTML that needs no other file: fragments for notebooks, and whole pages."""
-
-from classgraft.report.pages import (
-    evaluation_fragment,
-    evaluation_page,
-    explanation_fragment,
-    explanations_page,
-)
-from classgraft.report.samples import Preview
-
-__all__ = [
-    "Preview",
-    "evaluation_fragment",
-    "evaluation_page",
-    "explanation_fragment",
-    "explanations_page",
-]
+"""Chooses the inputs that a report shows, and writes it as one HTML file."""

@@ -2,21 +2,13 @@
 
 import base64
 import io
-import re
-from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from classgraft.readers.folders import IMAGE_SUFFIXES, TEXT_SUFFIXES
-
-if TYPE_CHECKING:
-    from classgraft.readers.inputs import Item
+from classgraft.readers.inputs import Item
 
 SIDE = 192
 CHARACTERS = 240
-_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES | TEXT_SUFFIXES))
-_PATH = re.compile(rf"[/~]|[a-z]:[\\/]|\\\\|.*(?:{_SUFFIX})$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,14 +24,14 @@ class Preview:
     chance: float | None = None
 
     @classmethod
-    def of(cls, item: "Item", chance: float | None = None) -> "Preview":
+    def of(cls, item: Item, chance: float | None = None) -> "Preview":
         if isinstance(item.value, str):
             return cls("", text=excerpt(item.value, CHARACTERS), chance=chance)
         encoded = base64.b64encode(thumbnail(item, SIDE)).decode()
         return cls(Path(item.name).name, f"data:image/jpeg;base64,{encoded}", chance=chance)
 
 
-def thumbnail(item: "Item", side: int) -> bytes:
+def thumbnail(item: Item, side: int) -> bytes:
     """Return a JPEG that fits a square of `side` pixels. It carries none of the file's metadata."""
     from classgraft.readers.images import open_image
 
@@ -54,12 +46,3 @@ def thumbnail(item: "Item", side: int) -> bytes:
 
 def excerpt(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1].rstrip() + "…"
-
-
-def without_folders(name: str, files: Container[str] = ()) -> str:
-    """An input's name, less the folders that would tell a stranger about this machine.
-
-    A text keeps its slashes. `files` are names that are known to be no texts.
-    """
-    is_file = name in files or _PATH.match(name)
-    return excerpt(re.split(r"[\\/]", name)[-1] if is_file else name, CHARACTERS)

@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from classgraft import report
 from classgraft.classifier.model import Classifier
 from classgraft.classifier.sources import are_features
 from classgraft.errors import InputError, SaveError, notify
@@ -16,12 +15,14 @@ from classgraft.names import listing
 from classgraft.outputs import replacing
 from classgraft.readers.examples import read_examples
 from classgraft.readers.inputs import Item, as_list, read_inputs
-from classgraft.report import Preview
-from classgraft.report.pages import MOST_CONFUSIONS, MOST_ILLUSTRATED
+from classgraft.report.samples import Preview
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.explanation import Explanation
+from classgraft.results.html import render
 
-PER_ADDED_CLASS, PER_CONFUSION = 4, 6
+PER_ADDED_CLASS, PER_CONFUSION, MOST_CONFUSIONS = 4, 6, 10
+#: Added classes that get pictures. It keeps a report small enough to mail.
+MOST_ILLUSTRATED = 50
 #: An unlabelled input can stand for a known class only if that is among its likeliest so many.
 PLAUSIBLE = 5
 
@@ -33,7 +34,8 @@ def write_explanations(
     samples = {}
     if images is not None:
         samples = _from_folder(classifier, _wanted(explanations), Path(images).expanduser())
-    _write(path, report.explanations_page(explanations, classifier.catalog.n_known, samples))
+    values = {"n_known": classifier.catalog.n_known, "most_illustrated": MOST_ILLUSTRATED}
+    write_page(path, "explanations_page.html", explanations=explanations, samples=samples, **values)
 
 
 def write_evaluation(
@@ -54,10 +56,18 @@ def write_evaluation(
     files = {item.name for item in items if item.name != item.value}
     if classifier.modality == "image":
         files = set(evaluation.inputs)
-    _write(path, report.evaluation_page(evaluation, explanations, samples, mistakes, files))
+    values: dict[str, Any] = {
+        "mistakes": mistakes,
+        "files": files,
+        "most_illustrated": MOST_ILLUSTRATED,
+    }
+    values |= {"evaluation": evaluation, "explanations": explanations, "samples": samples}
+    write_page(path, "evaluation_page.html", **values)
 
 
-def _write(path: Path, html: str) -> None:
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fill a template that extends page.html, and write it over nothing but another page."""
+    html = render(template, **values)
     # Any picture or text in a folder may be an input, and a report's name can end in anything.
     path = path.expanduser()
     with replacing(path) as temporary:

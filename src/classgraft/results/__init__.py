@@ -1,1 +1,1 @@
-"""What a classifier answers with. Each is plain data that can print itself."""
+"""What a classifier answers with: plain data that shows itself as text and as HTML."""

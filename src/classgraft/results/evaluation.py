@@ -10,6 +10,8 @@ import numpy as np
 from classgraft.core.accuracy import class_accuracies, class_mean
 from classgraft.core.decision import Contest, TradeOff
 from classgraft.core.head import Array
+from classgraft.results.curve import Curve
+from classgraft.results.html import render
 
 #: Each figure's name, with what it measures.
 FIGURES = {
@@ -35,6 +37,10 @@ class ClassResult(NamedTuple):
     alone: float
     auc: float | None
 
+    @property
+    def loss(self) -> float:
+        return self.alone - self.accuracy
+
 
 class Confusion(NamedTuple):
     """Inputs of `actual` that were called `predicted`, by their places in `Evaluation.inputs`."""
@@ -44,7 +50,7 @@ class Confusion(NamedTuple):
     rows: list[int]
 
 
-class Change(NamedTuple):
+class ChangedAnswer(NamedTuple):
     input: str
     label: str
     before: str
@@ -64,7 +70,7 @@ class Comparison:
 
     drop: float
     losses: list[ClassLoss]
-    changes: list[Change]
+    changes: list[ChangedAnswer]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -164,6 +170,11 @@ class Evaluation:
         """`known`, `new` and `all` at every setting of the dial."""
         return TradeOff.of(self.contest, self.labels, self.n_known)
 
+    @property
+    def curve(self) -> Curve | None:
+        """`trade_off` as a report draws it. None unless both kinds of class have inputs."""
+        return None if self.harmonic is None else Curve.of(self.trade_off)
+
     def compare(self, older_classes: tuple[str, ...], older_answers: Array) -> Comparison:
         """Set this beside an older model's answers to the same inputs. Classes match by name."""
         labels = [self.classes[row] for row in self.labels]
@@ -176,7 +187,7 @@ class Evaluation:
             if name in older:
                 was = 100 * right[name] / result.inputs
                 losses.append(ClassLoss(name, was, result.accuracy, was - result.accuracy))
-        changes = map(Change, self.inputs, labels, before, after)
+        changes = map(ChangedAnswer, self.inputs, labels, before, after)
         return Comparison(
             float(np.mean([loss.loss for loss in losses])) if losses else 0.0,
             sorted(losses, key=lambda loss: -loss.loss),
@@ -205,9 +216,7 @@ class Evaluation:
         return f"Evaluation({', '.join(shown)})"
 
     def _repr_html_(self) -> str:
-        from classgraft import report
-
-        return report.evaluation_fragment(self)
+        return render("notebook.html", evaluation=self)
 
     def _accuracies_of(self, answers: Array) -> Array:
         return class_accuracies(answers, self.labels, len(self.classes))

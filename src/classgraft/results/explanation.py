@@ -8,6 +8,7 @@ import numpy as np
 
 from classgraft.core.head import Array, Head
 from classgraft.results.estimate import Share
+from classgraft.results.html import render
 
 LEADING_TERMS = 6
 LOW_RELIABILITY = 0.3
@@ -105,9 +106,7 @@ class Explanation:
         return f"{self.formula}\n{self.shares} {self.verdict}"
 
     def _repr_html_(self) -> str:
-        from classgraft import report
-
-        return report.explanation_fragment(self)
+        return render("notebook.html", explanation=self)
 
 
 def needs_examples(reliability: Array, unrelated: Array) -> Array:
