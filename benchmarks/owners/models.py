@@ -67,11 +67,13 @@ class Owned:
         """Keep that beside the model, with what it supplies, for `benchmarks.constants`."""
         model = cg.load(self.folder)
         task, grown = self.task(model), model.add(self.classes[self.recipe.n_known :])
-        task["knowledge"], state = np.array([e.words for e in grown.catalog.entries]), grown._state
+        task["knowledge"], state = np.array([e.words for e in grown.catalog.entries]), grown.state
         if state.sentences:
             task["sentences"] = np.array(np.split(state.sentences.features, len(self.classes)))
         else:
-            task["crops"] = crop_features(model._source, read_inputs(self.inputs.tolist(), "image"))
+            task["crops"] = crop_features(
+                model.embedder, read_inputs(self.inputs.tolist(), "image")
+            )
             task["drawn"], task["drawn_labels"] = state.drawings.features, state.drawings.labels
         np.savez(f"{self.folder}.npz", **task)
 

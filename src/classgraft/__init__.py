@@ -11,6 +11,7 @@ from classgraft.errors import (
     MissingExtraError,
     ModelError,
     SaveError,
+    UnreadableInputsError,
 )
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from classgraft.results.estimate import Estimate
     from classgraft.results.evaluation import Evaluation
     from classgraft.results.explanation import Explanation
-    from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
+    from classgraft.results.predictions import Match, Prediction
 
     __version__: str
 
@@ -59,7 +60,6 @@ _HOMES = {
     "Match": "results.predictions",
     "Prediction": "results.predictions",
     "Teacher": "classifier.teaching",
-    "UnreadableInputsError": "results.predictions",
     "file_encoding": "readers.decoding",
     "fit": "classifier.opening",
     "from_head": "classifier.opening",

@@ -3,6 +3,7 @@
 import importlib
 import warnings
 from types import ModuleType
+from typing import Any
 
 
 class ClassgraftError(Exception):
@@ -11,6 +12,19 @@ class ClassgraftError(Exception):
 
 class InputError(ClassgraftError, ValueError):
     """An argument, table, image or text that cannot be used."""
+
+
+class UnreadableInputsError(InputError):
+    """Some inputs could not be read. From `predict`, `predictions` holds all the others."""
+
+    def __init__(self, failures: list[tuple[str, str]]) -> None:
+        more = f" {len(failures) - 1:,} more inputs cannot be read." if failures[1:] else ""
+        super().__init__(failures[0][1] + more)
+        self.failures = failures
+        self.predictions: list[Any] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.failures,)
 
 
 class ModelError(ClassgraftError):

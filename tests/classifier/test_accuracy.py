@@ -136,7 +136,7 @@ class TestFineTunedImages:
         assert np.mean([result.known_loss for result in results]) < 10
 
     def test_drawings_show_their_classes_and_are_made_once(self, shop, tmp_path, monkeypatch):
-        drawings = shop._state.drawings
+        drawings = shop.state.drawings
         assert (
             np.mean(shop.scores(drawings.features)[:, :3].argmax(axis=1) == drawings.labels) > 0.9
         )
@@ -153,7 +153,7 @@ class TestFineTunedImages:
         np.testing.assert_array_equal(shop.refine({labels[0]: images}).weights, model.weights)
         rest = shop.refine(images[1:], labels[1:])
         np.testing.assert_allclose(model.forget(images[:1]).weights, rest.weights, atol=1e-3)
-        assert model.forget(images)._state.crops is None
+        assert model.forget(images).state.crops is None
 
 
 @pytest.mark.parametrize(("shots", "least"), [(0, 35), (4, 85)])

@@ -33,7 +33,7 @@ def test_a_pool_is_the_same_in_any_order_and_can_be_forgotten(seed, start, room)
         assert_same_model(first, at_once)
         assert_same_model(at_once.forget(pool[:20]), model.refine(unlabelled=pool[20:]))
         assert_array_equal(at_once.forget(pool).weights, model.weights)
-        assert len(at_once._state.pool) <= room * 4 // 3
+        assert len(at_once.state.pool) <= room * 4 // 3
 
 
 def test_a_forgotten_input_leaves_no_features_behind(tmp_path):

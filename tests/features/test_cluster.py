@@ -48,11 +48,11 @@ def test_local_ray_listens_on_loopback_and_starts_no_api_server(ray):
 
 
 def test_a_killed_worker_loses_nothing(ray, model_file, photos, tmp_path):
-    image_backbone = cg.load(model_file)._source.reader
+    image_backbone = cg.load(model_file).embedder.reader
     killed = tmp_path / "killed"
 
     def open_doomed():
-        backbone = cg.load(model_file)._source.reader
+        backbone = cg.load(model_file).embedder.reader
         run, calls = backbone.run, []
 
         def run_until_killed(batch):

@@ -110,7 +110,7 @@ def test_format_1_keeps_what_its_pool_taught(tmp_path):
     cg.load(folder).save(tmp_path)
     assert json.loads((tmp_path / "classgraft.json").read_text())["format"] == VERSION
     model = cg.load(tmp_path).forget(INPUTS[None]())
-    assert not model._state.holds_inputs
+    assert not model.state.holds_inputs
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from classgraft.classifier.sources import Source, key_bytes
 from classgraft.classifier.supplying import crop_features
 from classgraft.core.head import Array
 from classgraft.errors import InputError, notify
 from classgraft.evidence.catalog import Catalog
-from classgraft.evidence.marks import Marks, digests, identities, matching, places
+from classgraft.evidence.marks import Marks, digests, identities, key_bytes, matching, places
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
+from classgraft.features.embedder import Embedder
 from classgraft.names import listing
 
 
@@ -23,27 +23,31 @@ def class_rows(catalog: Catalog, labels: Sequence[str]) -> Array:
     return np.array([rows[label] for label in labels], np.int64)
 
 
-def with_examples(state: State, source: Source, examples: Embedded, rows: Array) -> State:
+def with_examples(state: State, embedder: Embedder, examples: Embedded, rows: Array) -> State:
     marks = marks_of(state, examples, rows)
-    if not source.multi_label:
+    if not embedder.multi_label:
         right = state.marks.take(~state.marks.wrong).joined(marks)
-        inputs = identities(right.features, right.keys, source.tolerance)
+        inputs = identities(right.features, right.keys, embedder.tolerance)
         labels_of = np.bincount(np.unique(np.c_[inputs, right.labels], axis=0)[:, 0])
         torn = labels_of[inputs[-len(marks) :]] > 1
         if torn.any():
             names = list(dict.fromkeys(compress(examples.names, torn)))
             notify(f"An input has one class, so the latest replaces the other: {listing(names)}.")
-    return _with(state, source, marks)
+    return _with(state, embedder, marks)
 
 
-def with_crops(state: State, source: Source, inputs: Any, examples: Embedded, rows: Array) -> State:
+def with_crops(
+    state: State, embedder: Embedder, inputs: Any, examples: Embedded, rows: Array
+) -> State:
     """Add crops of those `examples` that show added classes, where `inputs` are their images."""
     chosen = np.flatnonzero(rows >= state.catalog.n_known)
-    if not len(chosen) or source.are_numbers(inputs) or source.reader.modality != "image":
+    if not len(chosen) or embedder.are_numbers(inputs) or embedder.reader.modality != "image":
         return state
     keys = state.salted(key_bytes(examples))
     chosen = chosen[np.unique(keys[chosen], axis=0, return_index=True)[1]]
-    features = crop_features(source, [inputs[position] for position in examples.positions[chosen]])
+    features = crop_features(
+        embedder, [inputs[position] for position in examples.positions[chosen]]
+    )
     parents = chosen.repeat(features.shape[1])
     crops = Marks(np.concatenate(features), keys[parents], 0 * parents, parents < 0)
     if state.crops:
@@ -51,23 +55,23 @@ def with_crops(state: State, source: Source, inputs: Any, examples: Embedded, ro
     return replace(state, crops=crops).marked(state.marks)
 
 
-def with_negatives(state: State, source: Source, negatives: Mapping[str, Any]) -> State:
+def with_negatives(state: State, embedder: Embedder, negatives: Mapping[str, Any]) -> State:
     for name, inputs in negatives.items():
         row = state.catalog.n_known + state.catalog.find_added(name)
-        embedded = source.embed_all(inputs, steady=True)
-        state = _with(state, source, marks_of(state, embedded, row, wrong=True))
+        embedded = embedder.embed_all(inputs, steady=True)
+        state = _with(state, embedder, marks_of(state, embedded, row, wrong=True))
     return state
 
 
-def without_inputs(state: State, source: Source, inputs: Any) -> State:
-    embedded = source.embed_all(inputs, steady=True)
+def without_inputs(state: State, embedder: Embedder, inputs: Any) -> State:
+    embedded = embedder.embed_all(inputs, steady=True)
     given, found = marks_of(state, embedded, 0), np.zeros(len(embedded), bool)
 
     def without(held: Any, given: Marks = given, keys: Array | None = None) -> Any:
         if held is None:
             return None
         keys = held.keys if keys is None else keys
-        dropped, are_held = matching(held.features, keys, given, source.tolerance)
+        dropped, are_held = matching(held.features, keys, given, embedder.tolerance)
         found[are_held] = True
         return held.take(~dropped)
 
@@ -104,7 +108,7 @@ def marks_of(state: State, embedded: Embedded, rows: Array | int, *, wrong: bool
     )
 
 
-def _with(state: State, source: Source, marks: Marks) -> State:
+def _with(state: State, embedder: Embedder, marks: Marks) -> State:
     state = state.untuned(set(marks.labels.tolist()))
-    exclusive = not source.multi_label
-    return state.marked(state.marks.updated(marks, source.tolerance, exclusive=exclusive))
+    exclusive = not embedder.multi_label
+    return state.marked(state.marks.updated(marks, embedder.tolerance, exclusive=exclusive))

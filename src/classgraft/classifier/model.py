@@ -16,17 +16,17 @@ from classgraft.backends.base import Backend, Modality
 from classgraft.classifier import marking, supplying, teaching
 from classgraft.classifier.paper_refinement import fine_tuned
 from classgraft.classifier.scoring import Scorer
-from classgraft.classifier.sources import Source
 from classgraft.core import paper
 from classgraft.core.decision import TradeOff, shifted
 from classgraft.core.evidence import Grafts
 from classgraft.core.head import Array, Head
-from classgraft.errors import InputError, SaveError, notify
+from classgraft.errors import InputError, SaveError, UnreadableInputsError, notify
 from classgraft.evidence.catalog import Catalog
 from classgraft.evidence.facts import add_classes
 from classgraft.evidence.state import Lasso, Recipe, State
 from classgraft.evidence.synthesis import Synthesis, synthesize
 from classgraft.features import Embedded
+from classgraft.features.embedder import Embedder
 from classgraft.features.words import WordEmbedder
 from classgraft.names import listing
 from classgraft.outputs import check_output, replacing
@@ -35,7 +35,7 @@ from classgraft.readers.inputs import as_list, existing_path
 from classgraft.results.estimate import Estimate
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.explanation import Explanation, decompose, needs_examples
-from classgraft.results.predictions import Match, Prediction, UnreadableInputsError
+from classgraft.results.predictions import Match, Prediction
 from classgraft.storage.card import model_card
 from classgraft.storage.folder import History, save_model
 from classgraft.storage.format import Snapshot
@@ -53,12 +53,13 @@ class Classifier:
     """A model with its added classes. Make one with `load`, `from_head` or `fit`.
 
     It never changes: each method that would change it returns a new one that shares the backbone.
+    `state` is all that it knows beyond the original model, and `embedder` runs its backbone.
     """
 
     _backend: Backend
-    _source: Source
+    embedder: Embedder
     _words: WordEmbedder
-    _state: State
+    state: State
     _rows: Synthesis
     _history: History = field(default_factory=History)
 
@@ -71,25 +72,35 @@ class Classifier:
     def added(self) -> list[str]:
         return self.classes[self.catalog.n_known :]
 
+    @cached_property
+    def head(self) -> Head:
+        """The head that scores, with a row per class and the shift applied."""
+        return self._extended(self._balanced)
+
+    @property
+    def known_head(self) -> Head:
+        """The head that the model came with."""
+        return self._backend.head
+
     @property
     def weights(self) -> Array:
         """The head's rows, (classes, features). Read-only."""
-        return self._head.weights
+        return self.head.weights
 
     @property
     def bias(self) -> Array:
         """The head's biases, (classes,). Read-only."""
-        return self._head.bias
+        return self.head.bias
 
     @property
     def catalog(self) -> Catalog:
         """What is known about each class."""
-        return self._state.catalog
+        return self.state.catalog
 
     @property
     def shift(self) -> float:
         """The setting of `balance`."""
-        return self._state.shift
+        return self.state.shift
 
     @property
     def modality(self) -> Modality | None:
@@ -122,9 +133,9 @@ class Classifier:
         """
         recipe = _recipe(method, alpha, positive)
         catalog = add_classes(self.catalog, read_knowledge(knowledge), is_table=is_table(knowledge))
-        earlier = len(self._state.recipes)
-        recipes = self._state.recipes + (recipe,) * (len(catalog.added) - earlier)
-        model = self._with(replace(self._state, catalog=catalog, recipes=recipes))
+        earlier = len(self.state.recipes)
+        recipes = self.state.recipes + (recipe,) * (len(catalog.added) - earlier)
+        model = self.with_state(replace(self.state, catalog=catalog, recipes=recipes))
         assessment = model._rows.assessment
         weak = needs_examples(assessment.reliability, assessment.unrelated)[earlier:]
         if weak.any():
@@ -165,15 +176,15 @@ class Classifier:
         if teacher is not None and unlabelled is None:
             raise InputError("A teacher sorts unlabelled inputs. Pass those too.")
 
-        state, source = self._state, self._source
+        state, embedder = self.state, self.embedder
         if inputs is not None:
             inputs, rows = self._examples(inputs, labels)
             if by_gradient:
                 head = self._extended(self._rows.grafts)
-                backend, state, source = fine_tuned(
+                backend, state, embedder = fine_tuned(
                     self._backend,
                     state,
-                    source,
+                    embedder,
                     head,
                     inputs,
                     rows,
@@ -181,18 +192,18 @@ class Classifier:
                     seed=seed,
                     tune_backbone=tune_backbone,
                 )
-                return replace(self, _backend=backend, _source=source)._with(state)
-            examples = source.embed_all(inputs, steady=True)
-            state = marking.with_examples(state, source, examples, rows)
-            state = marking.with_crops(state, source, inputs, examples, rows)
+                return replace(self, _backend=backend, embedder=embedder).with_state(state)
+            examples = embedder.embed_all(inputs, steady=True)
+            state = marking.with_examples(state, embedder, examples, rows)
+            state = marking.with_crops(state, embedder, inputs, examples, rows)
         if negatives:
-            state = marking.with_negatives(state, source, negatives)
+            state = marking.with_negatives(state, embedder, negatives)
         if unlabelled is not None:
             if isinstance(unlabelled, str):  # One text is no pool.
                 unlabelled = existing_path(unlabelled, "Pass a folder, a table or a list.")
             known = self._backend.head
-            state = teaching.with_pool(known, state, source, self._words, unlabelled, teacher)
-        return self._with(state)
+            state = teaching.with_pool(known, state, embedder, self._words, unlabelled, teacher)
+        return self.with_state(state)
 
     def balance(
         self,
@@ -213,26 +224,41 @@ class Classifier:
             inputs, shift = None, float(inputs)
         if (inputs is None) == (shift is None) or (inputs is None and max_known_loss is not None):
             raise InputError("Pass either a shift, or labelled inputs to choose one from.")
-        if not self._state.recipes:
+        if not self.state.recipes:
             raise InputError("The model has no added class to balance. Add one first.")
         if shift is None:
             shift = self._shift_for(inputs, labels, max_known_loss)
         if not (isinstance(shift, Real) and math.isfinite(shift)):
             raise InputError(f"The shift is {shift!r}. It must be a finite number.")
-        return replace(self, _state=replace(self._state, shift=float(shift)))
+        return replace(self, state=replace(self.state, shift=float(shift)))
 
     def remove(self, names: str | Iterable[str]) -> "Classifier":
         """Drop added classes, with their examples."""
         members = map(self.catalog.find_added, as_list(names))
-        return self._with(self._state.without({self.catalog.n_known + m for m in members}))
+        return self.with_state(self.state.without({self.catalog.n_known + m for m in members}))
 
     def forget(self, inputs: Any) -> "Classifier":
         """Take examples, negatives and unlabelled inputs back, as if they had never been given."""
-        return self._with(marking.without_inputs(self._state, self._source, inputs))
+        return self.with_state(marking.without_inputs(self.state, self.embedder, inputs))
+
+    def with_state(self, state: State) -> "Classifier":
+        """Return the classifier whose added rows are made from `state`. Every edit ends here."""
+        words = self._words
+        if state.catalog.encoder != self.catalog.encoder:
+            words = replace(words, source=state.catalog.encoder)
+        if any(entry.vector is None for entry in state.catalog.added):
+            state = replace(state, catalog=state.catalog.worded(words))
+        state = teaching.with_late_classes(state, words)
+        state = supplying.supplied(self._backend, state, self.embedder)
+        return replace(self, state=state, _words=words, _rows=synthesize(self.known_head, state))
 
     def embed(self, inputs: Any) -> Embedded:
         """Return the backbone's features, which every method accepts in place of the inputs."""
-        return self._source.embed(inputs)
+        return self.embedder.embed(inputs)
+
+    def embed_each(self, inputs: Any) -> Iterator[Embedded]:
+        """Like `embed`, but yield the features in order, a chunk at a time."""
+        return self.embedder.stream(inputs)
 
     def scores(self, inputs: Any) -> Array:
         """Return logits, (inputs, classes)."""
@@ -276,7 +302,7 @@ class Classifier:
         """Show how an added class was made."""
         member = self.catalog.find_added(name)
         row = self.catalog.n_known + member
-        grafts, marks, entry = self._balanced, self._state.marks, self.catalog.entries[row]
+        grafts, marks, entry = self._balanced, self.state.marks, self.catalog.entries[row]
         wrong = marks.wrong[marks.labels == row]
         return Explanation(
             entry.name,
@@ -285,7 +311,7 @@ class Classifier:
             ),
             reliability=float(self._rows.assessment.reliability[member]),
             unrelated=bool(self._rows.assessment.unrelated[member]),
-            method=self._state.methods[member],
+            method=self.state.methods[member],
             examples=int(np.count_nonzero(~wrong)),
             negatives=int(np.count_nonzero(wrong)),
             description=entry.description,
@@ -294,7 +320,7 @@ class Classifier:
 
     def native(self) -> Any:
         """Return the extended model as a new object of its own library."""
-        return self._backend.native(self._head, self.classes)
+        return self._backend.native(self.head, self.classes)
 
     def save(self, folder: StrPath) -> None:
         """Write a model folder, or an .onnx file for an ONNX model.
@@ -305,9 +331,9 @@ class Classifier:
         path = Path(folder).expanduser()
         card = model_card(self._backend, [self.explain(name) for name in self.added], path.name)
         snapshot = Snapshot(
-            self._backend.head, self._state, self._rows.grafts, self._rows.assessment
+            self._backend.head, self.state, self._rows.grafts, self._rows.assessment
         )
-        save_model(path, self._backend, self._head, snapshot, card, self._history)
+        save_model(path, self._backend, self.head, snapshot, card, self._history)
 
     def export(self, path: StrPath) -> None:
         """Write one ONNX file: a batch of preprocessed inputs in, logits out."""
@@ -316,7 +342,7 @@ class Classifier:
         check_output(path, filter(None, [self._history.source]))
         with replacing(path) as temporary:
             backends.export_onnx(
-                self._backend, self._state.transform, self._head, self.classes, temporary
+                self._backend, self.state.transform, self.head, self.classes, temporary
             )
 
     def __repr__(self) -> str:
@@ -328,12 +354,8 @@ class Classifier:
         return shifted(self._backend.head, self._rows.grafts, self.shift)
 
     @cached_property
-    def _head(self) -> Head:
-        return self._extended(self._balanced)
-
-    @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self._source, self._state, self._head)
+        return Scorer(self.embedder, self.state, self.head)
 
     def _extended(self, grafts: Grafts) -> Head:
         rounded = self._backend.representable
@@ -341,16 +363,8 @@ class Classifier:
         head.weights.flags.writeable = head.bias.flags.writeable = False
         return head
 
-    def _with(self, state: State) -> "Classifier":
-        """Return the classifier that `state` makes."""
-        if any(entry.vector is None for entry in state.catalog.added):
-            state = replace(state, catalog=state.catalog.worded(self._words))
-        state = teaching.with_late_classes(state, self._words)
-        state = supplying.supplied(self._backend, state, self._source)
-        return replace(self, _state=state, _rows=synthesize(self._backend.head, state))
-
     def _examples(self, inputs: Any, labels: Any) -> tuple[Any, Array]:
-        inputs, names = self._source.labelled(inputs, labels)
+        inputs, names = self.embedder.labelled(inputs, labels)
         return inputs, marking.class_rows(self.catalog, names)
 
     def _shift_for(self, inputs: Any, labels: Any, max_known_loss: float | None) -> float:

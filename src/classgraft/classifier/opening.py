@@ -16,7 +16,6 @@ from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.options import Options
 from classgraft.backends.saved import check_options
 from classgraft.classifier.model import Classifier, check_method
-from classgraft.classifier.sources import Source
 from classgraft.core import paper
 from classgraft.core.fitting import fit_head
 from classgraft.core.head import Array, Head
@@ -26,6 +25,7 @@ from classgraft.evidence.facts import describe_classes
 from classgraft.evidence.marks import Marks
 from classgraft.evidence.state import State
 from classgraft.evidence.synthesis import Synthesis, synthesize
+from classgraft.features.embedder import Embedder
 from classgraft.features.words import SHIPPED_ENCODER, TEXT_ENCODER, WordEmbedder, pinned
 from classgraft.names import ClassIndex, listing, unique_names
 from classgraft.readers.classes import read_knowledge, read_names
@@ -152,7 +152,7 @@ def fit(
     """
     check_method(method)
     opened = None if backbone is None else backends.open_backbone(backbone, device=device)
-    source = Source(opened, None, cache, precision)
+    source = Embedder(opened, None, cache, precision)
     inputs, typed = source.labelled(inputs, labels)
     names, rows = _distinct_classes(typed)
     catalog = _catalog(names, opened, knowledge, encoder)
@@ -181,9 +181,9 @@ def _fresh(
     return Classifier(backend, source, words, state, synthesize(backend.head, state))
 
 
-def _source(backend: Backend, cache: bool, precision: str) -> Source:
+def _source(backend: Backend, cache: bool, precision: str) -> Embedder:
     head = backend.head
-    return Source(backend.backbone, head.width, cache, precision, head.multi_label)
+    return Embedder(backend.backbone, head.width, cache, precision, head.multi_label)
 
 
 def _catalog(
@@ -223,16 +223,17 @@ def _described(catalog: Catalog, knowledge: Any) -> Catalog:
 def _redescribed(model: Classifier, knowledge: Any, encoder: Any) -> Classifier:
     catalog = _described(model.catalog, knowledge)
     if encoder is not None and _located(encoder) not in _names_of(catalog.encoder):
-        backbone = model._backend.backbone
+        backbone = model.embedder.backbone
         catalog = replace(
             catalog,
             entries=tuple(replace(entry, words=None) for entry in catalog.entries),
             encoder=_located(encoder),
             shared_words=backbone is not None and backbone.text_tower == _located(encoder),
         )
-        model = replace(model, _words=replace(model._words, source=_located(encoder)))
     return (
-        model if catalog is model.catalog else model._with(replace(model._state, catalog=catalog))
+        model
+        if catalog is model.catalog
+        else model.with_state(replace(model.state, catalog=catalog))
     )
 
 

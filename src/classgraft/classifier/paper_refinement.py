@@ -7,17 +7,17 @@ import numpy as np
 
 from classgraft.backends.base import Backend
 from classgraft.classifier import backbone_training, marking
-from classgraft.classifier.sources import Source
 from classgraft.core import paper
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, notify
 from classgraft.evidence.state import State
+from classgraft.features.embedder import Embedder
 
 
 def fine_tuned(
     backend: Backend,
     state: State,
-    source: Source,
+    embedder: Embedder,
     head: Head,
     inputs: Any,
     rows: Array,
@@ -25,30 +25,30 @@ def fine_tuned(
     lr: float | None,
     seed: int,
     tune_backbone: bool,
-) -> tuple[Backend, State, Source]:
+) -> tuple[Backend, State, Embedder]:
     """Train from `head`, which holds every class. `rows` are the classes of `inputs`."""
     n_known = state.catalog.n_known
     if not (rows >= n_known).any():
         raise InputError("Fine-tuning needs an example of an added class, and none was given.")
     if tune_backbone:
-        inputs = source.items(inputs, "Tuning the backbone")
-    examples = source.embed_all(inputs, steady=True)
+        inputs = embedder.items(inputs, "Tuning the backbone")
+    examples = embedder.embed_all(inputs, steady=True)
     features = state.transform(examples.features)
     if tune_backbone:
         module, head = backbone_training.tune_backbone(
-            source.reader, state.transform, head, n_known, inputs, rows, lr=lr, seed=seed
+            embedder.reader, state.transform, head, n_known, inputs, rows, lr=lr, seed=seed
         )
         backend = backend.with_tuned_backbone(module)
-        source, state = replace(source, backbone=backend.backbone), state.on_another_backbone()
-        examples = source.embed_all(inputs, steady=True)
+        embedder, state = replace(embedder, backbone=backend.backbone), state.on_another_backbone()
+        examples = embedder.embed_all(inputs, steady=True)
         _report_drift(backend.head, features, state.transform(examples.features))
     else:
         head = paper.fine_tune(head, n_known, features, rows, lr=lr, seed=seed)
 
-    state = marking.with_examples(state, source, examples, rows)
+    state = marking.with_examples(state, embedder, examples, rows)
     tuned = np.column_stack([head.weights[n_known:], head.bias[n_known:]]).astype(np.float64)
     recipes = (replace(r, tuned=row) for r, row in zip(state.recipes, tuned, strict=True))
-    return backend, replace(state, recipes=tuple(recipes)), source
+    return backend, replace(state, recipes=tuple(recipes)), embedder
 
 
 def _report_drift(known: Head, features_before: Array, features_after: Array) -> None:

@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from classgraft.classifier.sources import Source
 from classgraft.core import accuracy
 from classgraft.core.decision import Contest
 from classgraft.core.head import Array, Head, sigmoid
-from classgraft.errors import InputError, notify
+from classgraft.errors import InputError, UnreadableInputsError, notify
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
+from classgraft.features.embedder import Embedder
 from classgraft.names import listing
 from classgraft.results.evaluation import Evaluation
-from classgraft.results.predictions import Guess, Match, Prediction, UnreadableInputsError
+from classgraft.results.predictions import Guess, Match, Prediction
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
     """`head` holds every class, with the dial applied."""
 
-    source: Source
+    embedder: Embedder
     state: State
     head: Head
 
@@ -89,7 +89,7 @@ class Scorer:
     def _scored(self, inputs: Any) -> Iterator[tuple[Embedded, Array]]:
         """Yield all that can be read, then raise for whatever could not."""
         failures = []
-        for chunk in self.source.stream(inputs, logits=self._logits):
+        for chunk in self.embedder.stream(inputs, logits=self._logits):
             failures += chunk.failures
             if len(chunk):
                 yield chunk, self._logits(chunk.features)

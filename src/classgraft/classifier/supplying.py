@@ -8,13 +8,13 @@ import numpy as np
 
 from classgraft import cache
 from classgraft.backends.base import Backend
-from classgraft.classifier.sources import Source
 from classgraft.core.evidence import Examples
 from classgraft.core.head import Array
 from classgraft.evidence.catalog import Entry
 from classgraft.evidence.marks import Marks, as_keys, places
 from classgraft.evidence.state import State
 from classgraft.features import drawing
+from classgraft.features.embedder import Embedder
 from classgraft.names import are_placeholders, words
 from classgraft.readers.inputs import Item
 
@@ -39,18 +39,18 @@ CROPS = np.array(
 _CROPPED_AT_ONCE = 32
 
 
-def supplied(backend: Backend, state: State, source: Source) -> State:
+def supplied(backend: Backend, state: State, embedder: Embedder) -> State:
     """Return the state with the sentences or drawings that the default method now needs."""
     backbone = backend.backbone
     if not backbone or backbone.row_width or not backbone.runs or "auto" not in state.methods:
         return replace(state, sentences=None)
     if backbone.modality == "text":
-        return replace(state, sentences=_sentences(state, source))
+        return replace(state, sentences=_sentences(state, embedder))
     shown = np.unique(state.marks.labels[~state.marks.wrong])
     needed = not state.pool and np.count_nonzero(shown < len(backend.head)) < len(backend.head)
     # A head from `fit` or from a text tower was not trained with its backbone.
     if needed and state.drawings is None and backend.loader != "classgraft":
-        return replace(state, drawings=_drawings(backend, source))
+        return replace(state, drawings=_drawings(backend, embedder))
     return state
 
 
@@ -60,11 +60,11 @@ def _sentences_about(entry: Entry) -> list[str]:
     return [template.format(subject) for subject in subjects for template in TEMPLATES]
 
 
-def crop_features(source: Source, items: Sequence[Item]) -> Array:
+def crop_features(embedder: Embedder, items: Sequence[Item]) -> Array:
     """Return (items, crops, features)."""
     from classgraft.readers.images import open_image
 
-    steps, parts = source.reader.image_preprocessing, []
+    steps, parts = embedder.reader.image_preprocessing, []
     at_least = 2 * int(np.max(steps.resize)) if steps else None
     for start in range(0, len(items), _CROPPED_AT_ONCE):
         crops = []
@@ -74,11 +74,11 @@ def crop_features(source: Source, items: Sequence[Item]) -> Array:
             boxes = CROPS * (image.size * 2)
             boxes = np.c_[np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]
             crops += [image.crop(tuple(box)) for box in boxes]
-        parts.append(source.embed_all(crops, steady=True).features)
+        parts.append(embedder.embed_all(crops, steady=True).features)
     return np.concatenate(parts).reshape(len(items), len(CROPS), -1)
 
 
-def _sentences(state: State, source: Source) -> Marks | None:
+def _sentences(state: State, embedder: Embedder) -> Marks | None:
     about = [_sentences_about(entry) for entry in state.catalog.entries]
     texts = [text for some in about for text in some]
     if not texts:
@@ -89,19 +89,19 @@ def _sentences(state: State, source: Source) -> Marks | None:
     features = np.empty((len(texts), earlier.features.shape[1]), np.float32)
     features[found >= 0] = earlier.features[found[found >= 0]]
     if missing := np.flatnonzero(found < 0).tolist():
-        features[missing] = source.embed_all([texts[n] for n in missing], steady=True).features
+        features[missing] = embedder.embed_all([texts[n] for n in missing], steady=True).features
     labels = np.arange(len(about)).repeat([len(some) for some in about])
     return Marks(features, keys, labels, np.zeros(len(keys), bool))
 
 
-def _drawings(backend: Backend, source: Source) -> Examples:
+def _drawings(backend: Backend, embedder: Embedder) -> Examples:
     head = backend.head
     rows = hashlib.sha256(head.weights.tobytes() + head.bias.tobytes()).hexdigest()
-    key = f"{source.fingerprint}/drawn/{rows}"
-    [features] = cache.get_vectors([key]) if source.cache else [None]
+    key = f"{embedder.fingerprint}/drawn/{rows}"
+    [features] = cache.get_vectors([key]) if embedder.cache else [None]
     if features is None:
-        features = drawing.draw(source.reader, head)
-        if source.cache:
+        features = drawing.draw(embedder.reader, head)
+        if embedder.cache:
             cache.put_vectors([key], [features])
     features = features.reshape(-1, head.width)
     return Examples(features, np.arange(len(head)).repeat(len(features) // len(head)))

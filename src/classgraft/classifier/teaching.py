@@ -8,7 +8,6 @@ import numpy as np
 
 from classgraft import backends
 from classgraft.classifier.marking import marks_of
-from classgraft.classifier.sources import Source
 from classgraft.core import auto
 from classgraft.core.evidence import Lesson
 from classgraft.core.head import Array, Head, unit
@@ -19,6 +18,7 @@ from classgraft.evidence.catalog import Catalog
 from classgraft.evidence.marks import Marks, places
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
+from classgraft.features.embedder import Embedder
 from classgraft.features.words import WordEmbedder, pinned
 from classgraft.names import listing
 from classgraft.readers.inputs import read_features
@@ -40,15 +40,15 @@ class Teacher:
 
 
 def with_pool(
-    known: Head, state: State, source: Source, words: WordEmbedder, inputs: Any, teacher: Any
+    known: Head, state: State, embedder: Embedder, words: WordEmbedder, inputs: Any, teacher: Any
 ) -> State:
     """Return the state with a sample of `inputs`, and with what a teacher makes of them."""
     if not state.recipes:
         raise InputError("Unlabelled inputs can only improve added classes. Add a class first.")
     if teacher is not None and not isinstance(teacher, Teacher):
-        inputs = source.items(inputs, "A teacher")
-        teacher = _open_teacher(str(teacher), source, words)
-    pool = source.embed(inputs)
+        inputs = embedder.items(inputs, "A teacher")
+        teacher = _open_teacher(str(teacher), embedder, words)
+    pool = embedder.embed(inputs)
     if pool.failures:
         names = [name for name, _ in pool.failures]
         notify(f"Skipped unlabelled inputs that cannot be read: {listing(names, most=50)}.")
@@ -77,7 +77,7 @@ def with_pool(
 
     room = state.pool_size * 4 // 3
     marks = marks_of(state, pool.take(even_sample(pool.features, room)), 0)
-    marks = (state.pool or Marks.none(known.width)).updated(marks, source.tolerance)
+    marks = (state.pool or Marks.none(known.width)).updated(marks, embedder.tolerance)
     return replace(state, pool=marks.take(even_sample(marks.features, room)))
 
 
@@ -105,14 +105,17 @@ def _joined(earlier: Lesson | None, later: Lesson) -> Lesson:
     return later.take(even_sample(later.features, MOST_SEEN))
 
 
-def _open_teacher(name: str, source: Source, words: WordEmbedder) -> tuple[Source, WordEmbedder]:
+def _open_teacher(
+    name: str, embedder: Embedder, words: WordEmbedder
+) -> tuple[Embedder, WordEmbedder]:
     backbone = backends.open_backbone(name, device=words.device)
-    if backbone.text_tower is None or backbone.modality != source.reader.modality:
+    modality = embedder.reader.modality
+    if backbone.text_tower is None or backbone.modality != modality:
         raise ModelError(
-            f"{name} cannot match {source.reader.modality}s with class names, so it cannot teach. "
+            f"{name} cannot match {modality}s with class names, so it cannot teach. "
             "Choose a CLIP or SigLIP model for images, or a sentence encoder for texts."
         )
-    return replace(source, backbone=backbone, width=None), replace(
+    return replace(embedder, backbone=backbone, width=None), replace(
         words, source=backbone.text_tower
     )
 

@@ -112,7 +112,7 @@ def predict(
       classgraft predict intents "my card has not arrived"
     """
     from classgraft import UnreadableInputsError
-    from classgraft.classifier.sources import Stream
+    from classgraft.features.embedder import Stream
     from classgraft.outputs import check_table_suffix
 
     if output:

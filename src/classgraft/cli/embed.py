@@ -51,7 +51,7 @@ def embed(model: str, inputs: tuple[str, ...], output: str, ray: str | None) -> 
     path = _local_output(output)
     files.check_output("output")
     classifier = options.load(model)
-    source, parts = classifier._source, None
+    source, parts = classifier.embedder, None
     given = files.inputs(classifier, inputs)
     if source.are_numbers(given):
         chunks = source.stream(given)
@@ -83,7 +83,7 @@ def on_cluster(
     classifier: "Classifier", model: str, inputs: Sequence[str | Path], address: str
 ) -> Iterator["Embedded"]:
     """Yield the features of `inputs` in order, from workers that each open `model`."""
-    items = _read(inputs, classifier._source.reader.modality, on_ray=True)
+    items = _read(inputs, classifier.embedder.reader.modality, on_ray=True)
     with progress.task("Embedding", len(items)) as advance:
         yield from _cluster(classifier, model, address).stream(items, progress=advance)
 
@@ -107,7 +107,7 @@ def _resumable(
 ) -> tuple["Parts", Iterator["Embedded"]]:
     from classgraft.bulk.resuming import Parts
 
-    source = classifier._source
+    source = classifier.embedder
     items = _read(inputs, source.reader.modality, on_ray=bool(ray))
     labels = _labels(inputs, items, source.reader.modality)
     stream: Any = partial(source.extractor.stream, logits=classifier.scores)
@@ -166,14 +166,14 @@ def _cluster(classifier: "Classifier", model: str, address: str) -> "Cluster":
     if Path(model).exists():
         model = str(Path(model).absolute())
     gpus = int(settings["device"].startswith("cuda"))
-    return Cluster(address, classifier._source.reader, partial(_open, model, settings), gpus)
+    return Cluster(address, classifier.embedder.reader, partial(_open, model, settings), gpus)
 
 
 def _open(model: str, settings: dict[str, Any]) -> tuple["Extractor", Any]:
     import classgraft
 
     classifier = classgraft.load(model, **settings)
-    return classifier._source.extractor, classifier.scores
+    return classifier.embedder.extractor, classifier.scores
 
 
 def _report(output: str, written: int, resumed: int, failures: list[str]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from classgraft.core.evidence import Examples
 from classgraft.core.head import Array, Transform, unit
+from classgraft.features import Embedded
 
 KEY_BYTES = 16
 
@@ -116,3 +117,9 @@ def digests(features: Array) -> Array:
 
 def as_keys(hashes: Iterable[bytes]) -> Array:
     return np.frombuffer(b"".join(h[:KEY_BYTES] for h in hashes), np.uint8).reshape(-1, KEY_BYTES)
+
+
+def key_bytes(embedded: Embedded) -> Array:
+    """Each input's digest, (inputs, KEY_BYTES). A bare feature row is its own content."""
+    pairs = zip(embedded.keys, embedded.features, strict=True)
+    return as_keys(bytes.fromhex(key) if key else bytes(digests(row[None])) for key, row in pairs)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from classgraft.classifier.model import Classifier
-from classgraft.classifier.sources import are_features
 from classgraft.errors import InputError, SaveError, notify
+from classgraft.features.embedder import are_features
 from classgraft.names import listing
 from classgraft.outputs import replacing
 from classgraft.readers.examples import read_examples

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from classgraft.errors import InputError
-
 
 class Guess(NamedTuple):
     name: str
@@ -48,16 +46,3 @@ class Match(NamedTuple):
     position: int
     probability: float
     log_odds: float
-
-
-class UnreadableInputsError(InputError):
-    """Some inputs could not be read. From `predict`, `predictions` holds all the others."""
-
-    def __init__(self, failures: list[tuple[str, str]]) -> None:
-        more = f" {len(failures) - 1:,} more inputs cannot be read." if failures[1:] else ""
-        super().__init__(failures[0][1] + more)
-        self.failures = failures
-        self.predictions: list[Prediction] = []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.failures,)

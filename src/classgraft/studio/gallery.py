@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from classgraft.classifier.model import Classifier
-from classgraft.classifier.sources import key_bytes
 from classgraft.core import accuracy, selection
 from classgraft.core.decision import Contest
 from classgraft.core.head import Array, Transform
-from classgraft.evidence.marks import KEY_BYTES
+from classgraft.evidence.marks import KEY_BYTES, key_bytes
 from classgraft.features import Embedded
 from classgraft.studio.revising import marks_on
 
@@ -35,14 +34,14 @@ class Standings:
         """What `Classifier.search` ranks an added class by, (inputs,)."""
         logits = np.vstack([self.added, self.known["total"]]).T
         member = self.model.catalog.find_added(name)
-        return accuracy.log_odds(logits, member, self.model._head.multi_label)
+        return accuracy.log_odds(logits, member, self.model.head.multi_label)
 
     @cached_property
     def contest(self) -> Contest:
         # A contest reads only the known logits' peak and mean, which these two columns share.
         peak, mean = self.known["peak"], self.known["mean"]
         logits = np.vstack([peak, 2 * mean - peak, self.added]).T
-        brief = Contest.of(logits, 2, self.model.shift, self.model._head.has_bias)
+        brief = Contest.of(logits, 2, self.model.shift, self.model.head.has_bias)
         return Contest(
             self.known["best"], brief.best_new - 2 + self.model.catalog.n_known, brief.tipping
         )
@@ -60,9 +59,9 @@ class Gallery:
     """
 
     def __init__(self, model: Classifier, capacity: int) -> None:
-        self._source = model._source
-        self._known = model._backend.head
-        self._transform = model._state.transform
+        self._model = model
+        self._known = model.known_head
+        self._transform = model.state.transform
         shape = (capacity, self._known.width)
         self._features = np.empty(shape, np.float32)
         untouched = self._transform == Transform()
@@ -80,7 +79,7 @@ class Gallery:
 
     def embedding(self, inputs: Any) -> Iterator[Embedded]:
         """Run the backbone, and yield chunks to `extend` the gallery with."""
-        return self._source.stream(inputs)
+        return self._model.embed_each(inputs)
 
     def extend(self, chunk: Embedded) -> None:
         if not len(chunk):
@@ -134,13 +133,13 @@ class Gallery:
 
     def marked(self, model: Classifier, name: str) -> dict[int, bool]:
         """The rows that `model` has a mark on for a class, and whether each is of the class."""
-        marks, row = model._state.marks, model.catalog.index.find(name)
+        marks, row = model.state.marks, model.catalog.index.find(name)
         # An example of one class is thereby not of any other.
         about = (marks.labels == row) | ~marks.wrong
         verdicts = (marks.labels == row) & ~marks.wrong
         # A model knows inputs by salted keys, which are made once for each.
-        row_of, size = self._salted.setdefault(model._state.salt, {}), self._size
-        keys = model._state.salted(self._digests[len(row_of) : size])
+        row_of, size = self._salted.setdefault(model.state.salt, {}), self._size
+        keys = model.state.salted(self._digests[len(row_of) : size])
         row_of.update(zip(map(bytes, keys), range(len(row_of), size), strict=True))
         rows = (row_of.get(bytes(key), size) for key in marks.keys[about])
         pairs = zip(rows, verdicts[about].tolist(), strict=True)
@@ -161,5 +160,5 @@ class Gallery:
     def take(self, rows: Array) -> Embedded:
         """These inputs, in the form that a classifier accepts."""
         keys = [self.key(row) for row in rows]
-        positions = self._positions[rows]
-        return Embedded(self._features[rows], keys, keys, [], positions, self._source.fingerprint)
+        positions, fingerprint = self._positions[rows], self._model.embedder.fingerprint
+        return Embedded(self._features[rows], keys, keys, [], positions, fingerprint)

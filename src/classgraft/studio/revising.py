@@ -5,20 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from classgraft.classifier.model import Classifier
-from classgraft.classifier.sources import key_bytes
-from classgraft.evidence.marks import identities
+from classgraft.evidence.marks import identities, key_bytes
 from classgraft.features import Embedded
 
 
 def marks_on(model: Classifier, inputs: Embedded) -> list[dict[str, bool]]:
     """For each input, the classes that `refine` was told it is of (True) or is not of (False)."""
-    marks = model._state.marks
+    marks = model.state.marks
     if not len(marks):
         return [{} for _ in range(len(inputs))]
     numbers = identities(
         np.concatenate([marks.features, inputs.features]),
-        np.concatenate([marks.keys, model._state.salted(key_bytes(inputs))]),
-        model._source.tolerance,
+        np.concatenate([marks.keys, model.state.salted(key_bytes(inputs))]),
+        model.embedder.tolerance,
     ).tolist()
     told: dict[int, dict[str, bool]] = {}
     for number, label, wrong in zip(numbers, marks.labels, marks.wrong, strict=False):
@@ -42,4 +41,4 @@ def redescribed(model: Classifier, name: str, description: str | None) -> Classi
     catalog = model.catalog
     entries, row = list(catalog.entries), catalog.n_known + catalog.find_added(name)
     entries[row] = replace(entries[row], description=description, words=None)
-    return model._with(replace(model._state, catalog=replace(catalog, entries=tuple(entries))))
+    return model.with_state(replace(model.state, catalog=replace(catalog, entries=tuple(entries))))

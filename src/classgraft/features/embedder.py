@@ -13,14 +13,12 @@ import numpy as np
 from classgraft import progress
 from classgraft.backends.base import Backbone
 from classgraft.core.head import Array
-from classgraft.errors import InputError
-from classgraft.evidence.marks import as_keys, digests
+from classgraft.errors import InputError, UnreadableInputsError
 from classgraft.features import Embedded, Extractor, read_embedded
 from classgraft.features.extractor import Logits
 from classgraft.features.openvino.graphs import ROUNDING
 from classgraft.readers.examples import read_examples, read_labels
 from classgraft.readers.inputs import FEATURE_SUFFIXES, Item, read_features, read_inputs
-from classgraft.results.predictions import UnreadableInputsError
 
 #: Rows scored at once, which bounds the logits in memory.
 CHUNK = 2048
@@ -34,7 +32,7 @@ class Stream:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Embedder:
     """A backbone with the way to run it. `width` is the head's, once there is a head."""
 
     backbone: Backbone | None
@@ -171,12 +169,6 @@ def are_features(inputs: Any, files: Any = str | PathLike) -> bool:
     if hasattr(inputs, "detach") or hasattr(inputs, "toarray"):
         return True
     return hasattr(inputs, "shape") and np.asarray(inputs).dtype.kind in "biuf"
-
-
-def key_bytes(embedded: Embedded) -> Array:
-    """Each input's digest, (inputs, KEY_BYTES). A bare feature row is its own content."""
-    pairs = zip(embedded.keys, embedded.features, strict=True)
-    return as_keys(bytes.fromhex(key) if key else bytes(digests(row[None])) for key, row in pairs)
 
 
 def _as_chunks(inputs: Any) -> Iterable[Embedded]:
