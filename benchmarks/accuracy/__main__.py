@@ -1,4 +1,4 @@
-"""Print the tables of docs/accuracy.md as Markdown."""
+"""Print in full, as Markdown, the tables that docs/accuracy.md condenses."""
 
 import argparse
 import warnings
