@@ -10,10 +10,12 @@ from classgraft.errors import InputError
 
 if TYPE_CHECKING:
     from classgraft import Classifier
-    from classgraft.results.evaluation import Comparison, Evaluation
+    from classgraft.results.comparison import Comparison
+    from classgraft.results.evaluation import Evaluation
 
 MOST_KNOWN = 15
 MOST_CONFUSIONS = 10
+WITHOUT_ADDED = ("known_before", "known_loss", "all_before")
 
 
 @click.command()
@@ -26,6 +28,12 @@ MOST_CONFUSIONS = 10
     metavar="POINTS",
     help="Exit with status 1 if OLD's classes lose more than this on average.",
 )
+@click.option(
+    "--max-class-drop",
+    type=click.FloatRange(0),
+    metavar="POINTS",
+    help="Exit with status 1 if any one class loses more than this.",
+)
 @options.html
 @options.opening
 def evaluate(
@@ -33,14 +41,18 @@ def evaluate(
     examples: tuple[str, ...],
     against: str | None,
     max_drop: float | None,
+    max_class_drop: float | None,
     html: Path | None,
 ) -> None:
-    """Measure accuracy on labelled inputs, and what the known classes lost.
+    """Measure accuracy on labelled inputs, and what the existing classes lost.
+
+    The loss is against OLD, or else against MODEL without its added classes.
 
     \b
     Examples:
       classgraft evaluate my-model test/ --html report.html
       classgraft evaluate my-model test/ --against timm/resnet50.a1_in1k --max-drop 1
+      classgraft evaluate my-model test/ --max-class-drop 5
     """
     if max_drop is not None and not against:
         raise InputError("--max-drop needs a model to compare with. Pass --against OLD.")
@@ -48,24 +60,23 @@ def evaluate(
     classifier = _load(model, against)
     older = _load(against, model) if against else None
     evaluation = classifier.evaluate(list(examples), against=older)
+    checks = evaluation.comparison.check(max_drop=max_drop, max_class_drop=max_class_drop)
     if html:
         from classgraft.report.writing import write_evaluation
 
         write_evaluation(html, classifier, evaluation, list(examples))
     if printing.wants_json():
-        printing.print_json(evaluation.to_dict())
+        printing.print_json(evaluation.to_dict() | {"limits": [c._asdict() for c in checks]})
     else:
         _print_evaluation(evaluation)
+        _print_summary(evaluation, against)
+    for check in checks:
+        if check.passed:
+            printing.say(f"Passed: {check}")
     if html:
-        printing.say(f"\nWrote {html}.")
-    if comparison := evaluation.against:
-        _print_comparison(comparison)
-        if max_drop is not None and not comparison.losses:
-            raise InputError(f"No example is of a class of {against}, so no drop can be measured.")
-        if max_drop is not None and comparison.drop > max_drop + 1e-9:
-            raise click.ClickException(
-                f"Older classes lose {comparison.drop:.2f} points, and --max-drop is {max_drop:g}."
-            )
+        printing.say(f"Wrote {html}.")
+    if failed := [str(check) for check in checks if not check.passed]:
+        raise click.ClickException(printing.plain(" ".join(failed)))
 
 
 def _load(model: str, other: str | None) -> "Classifier":
@@ -87,17 +98,16 @@ def _print_evaluation(evaluation: "Evaluation") -> None:
     figures = [
         [name, meaning, f"{evaluation[name]:.1f}"]
         for name, meaning in FIGURES.items()
-        if evaluation[name] is not None
+        # Beside an older model, "before" can mean only that model.
+        if evaluation[name] is not None and not (evaluation.against and name in WITHOUT_ADDED)
     ]
     printing.table(["figure", "measures", "value"], figures, numbers=1)
 
     results = sorted(evaluation.per_class.values(), key=lambda result: -result.accuracy)
-    known = sorted(
-        (r for r in results if not r.added), key=lambda r: (r.accuracy - r.alone, r.accuracy)
-    )
+    known = sorted((r for r in results if not r.added), key=lambda r: (-r.loss, r.accuracy))
     for heading, alone, group in (
         ("added class", "among added", [result for result in results if result.added]),
-        ("known class", "before", known[:MOST_KNOWN]),
+        ("known class", "without added", known[:MOST_KNOWN]),
     ):
         rows = [
             [
@@ -122,14 +132,24 @@ def _print_evaluation(evaluation: "Evaluation") -> None:
         )
 
 
-def _print_comparison(comparison: "Comparison") -> None:
-    printing.say(
-        f"\nAgainst the older model: {len(comparison.changes):,} answers changed, and its classes "
-        f"lose {comparison.drop:.2f} points on average."
-    )
+def _print_summary(evaluation: "Evaluation", against: str | None) -> None:
+    from classgraft.names import listing
+
+    if against:
+        _print_changes(evaluation.comparison)
+    if against or evaluation.n_known < len(evaluation.classes):
+        printing.say(f"\nAgainst {against or 'the model without its added classes'}:", bold=True)
+        printing.say(str(evaluation.comparison))
+    if untested := evaluation.untested:
+        share = f"{len(untested):,} of {len(evaluation.classes):,} classes"
+        printing.say(f"Untested, with no input: {share}, {listing(untested)}.")
+
+
+def _print_changes(comparison: "Comparison") -> None:
     if comparison.changes:
         printing.say()
-        printing.table(["input", "class", "was", "is"], comparison.changes)
+        header = ["input", "class", "was", "is", "outcome"]
+        printing.table(header, (change[: len(header)] for change in comparison.changes))
     if losses := [loss for loss in comparison.losses if loss.loss]:
         rows = ([name, *(f"{value:.1f}" for value in values)] for name, *values in losses)
         printing.say()

@@ -1,6 +1,6 @@
 """How well a classifier does on labelled inputs, alone and beside an older one."""
 
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from classgraft.core.accuracy import class_accuracies, class_mean
 from classgraft.core.decision import Contest, TradeOff
 from classgraft.core.head import Array
+from classgraft.results.comparison import ChangedAnswer, ClassLoss, Comparison, Outcome
 from classgraft.results.curve import Curve
 from classgraft.results.html import render
 
@@ -48,36 +49,6 @@ class Confusion(NamedTuple):
     actual: str
     predicted: str
     rows: list[int]
-
-
-class ChangedAnswer(NamedTuple):
-    input: str
-    label: str
-    before: str
-    after: str
-
-
-class ClassLoss(NamedTuple):
-    name: str
-    before: float
-    after: float
-    loss: float
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """`drop` is the points lost, averaged over the older model's classes that have inputs."""
-
-    drop: float
-    losses: list[ClassLoss]
-    changes: list[ChangedAnswer]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "drop": self.drop,
-            "losses": [loss._asdict() for loss in self.losses],
-            "changes": [change._asdict() for change in self.changes],
-        }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,6 +127,21 @@ class Evaluation:
             for row in np.flatnonzero(counts).tolist()
         }
 
+    @property
+    def untested(self) -> list[str]:
+        """The classes that have no input."""
+        return [name for name in self.classes if name not in self.per_class]
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """`against`, or else the comparison with this model less its added classes."""
+        return self.against or self.compare(self.classes[: self.n_known], self.contest.best_known)
+
+    @property
+    def worst(self) -> ClassLoss | None:
+        """The class that loses most in `comparison`."""
+        return self.comparison.worst
+
     @cached_property
     def confusions(self) -> list[Confusion]:
         """Every kind of mistake, the commonest first."""
@@ -175,29 +161,53 @@ class Evaluation:
         """`trade_off` as a report draws it. None unless both kinds of class have inputs."""
         return None if self.harmonic is None else Curve.of(self.trade_off)
 
-    def compare(self, older_classes: tuple[str, ...], older_answers: Array) -> Comparison:
-        """Set this beside an older model's answers to the same inputs. Classes match by name."""
-        labels = [self.classes[row] for row in self.labels]
-        before = [older_classes[row] for row in older_answers]
-        after = [self.classes[row] for row in self.answers]
-        right = Counter(label for label, old in zip(labels, before, strict=True) if label == old)
-        older = set(older_classes)
+    def compare(
+        self,
+        older_classes: Sequence[str],
+        older_answers: Array,
+        successors: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> Comparison:
+        """Set this beside an older model's answers to the same inputs, rows of `older_classes`.
+
+        `successors` maps an older class to the present ones that stand for it: another name
+        after a rename or a merge, several after a split, and none once it is retired. One that
+        is left out stands for itself if it is still there. An older answer was right if the
+        input's class is among its successors.
+        """
+        present = set(self.classes)
+        heirs = {name: (name,) if name in present else () for name in older_classes}
+        heirs |= successors or {}
+        changes, right_before = [], dict.fromkeys(self.per_class, 0)
+        rows = zip(self.labels, older_answers, self.answers, strict=True)
+        for position, (row, older_row, answer) in enumerate(rows):
+            label, before, after = self.classes[row], older_classes[older_row], self.classes[answer]
+            was_right, is_right = label in heirs[before], label == after
+            right_before[label] += was_right
+            # After a split, the wrong child breaks an answer that the parent had right.
+            if after not in heirs[before] or was_right != is_right:
+                outcome: Outcome = "fixed" if is_right else "broken" if was_right else "still wrong"
+                name = self.inputs[position]
+                changes.append(ChangedAnswer(name, label, before, after, outcome, position))
+
+        existing = {name for names in heirs.values() for name in names}
         losses = []
         for name, result in self.per_class.items():
-            if name in older:
-                was = 100 * right[name] / result.inputs
+            if name in existing:
+                was = 100 * right_before[name] / result.inputs
                 losses.append(ClassLoss(name, was, result.accuracy, was - result.accuracy))
-        changes = map(ChangedAnswer, self.inputs, labels, before, after)
         return Comparison(
-            float(np.mean([loss.loss for loss in losses])) if losses else 0.0,
-            sorted(losses, key=lambda loss: -loss.loss),
-            [change for change in changes if change.before != change.after],
+            sorted(losses, key=lambda loss: (-loss.loss, loss.after)),
+            changes,
+            [name for name in self.untested if name in existing],
+            {name: names for name, names in heirs.items() if names != (name,)},
         )
 
     def to_dict(self) -> dict[str, Any]:
         return {
             **{figure: self[figure] for figure in FIGURES},
             "inputs": len(self.inputs),
+            "worst": self.worst and self.worst._asdict(),
+            "untested": self.untested,
             "per_class": {name: result._asdict() for name, result in self.per_class.items()},
             "confusions": [
                 {"actual": actual, "predicted": predicted, "count": len(rows)}
@@ -213,6 +223,8 @@ class Evaluation:
 
     def __repr__(self) -> str:
         shown = [f"{name}={self[name]:.1f}" for name in FIGURES if self[name] is not None]
+        if (worst := self.worst) and worst.loss > 0:
+            shown.append(f"worst={worst.name!r} losing {worst.loss:.1f}")
         return f"Evaluation({', '.join(shown)})"
 
     def _repr_html_(self) -> str:
