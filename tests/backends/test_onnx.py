@@ -9,6 +9,8 @@ from onnx import helper, numpy_helper
 from scipy.special import expit, log_softmax, softmax
 
 import classgraft as cg
+from classgraft.backends.options import Options
+from classgraft.backends.registry import open_with
 from tests import models
 from tests.backends.families import (
     IMAGES,
@@ -17,6 +19,7 @@ from tests.backends.families import (
     bert_logits,
     extended,
     module_logits,
+    onnx_names,
     onnx_outputs,
 )
 from tests.models import CLASSES, INTENTS, SIZE, TEXTS
@@ -116,7 +119,27 @@ def test_a_graph_that_reads_channels_last(tmp_path):
     graph.graph.node.insert(0, helper.make_node("Transpose", ["in"], ["image"], perm=[0, 3, 1, 2]))
     graph.graph.input[0].CopyFrom(helper.make_tensor_value_info("in", 1, ["n", SIZE, SIZE, 3]))
     extended(graph, **OPTIONS).save(tmp_path / "saved")
-    assert_allclose(cg.load(tmp_path / "saved").scores(IMAGES)[:, :-1], expected, atol=1e-5)
+    own_layout = ONNX_STEPS(IMAGES).transpose(0, 2, 3, 1)
+    for inputs in (IMAGES, own_layout, ONNX_STEPS(IMAGES)):
+        assert_allclose(cg.load(tmp_path / "saved").scores(inputs)[:, :-1], expected, atol=1e-5)
+    for preprocess in (ONNX_STEPS, lambda image: ONNX_STEPS([image])[0].transpose(1, 2, 0)):
+        model = cg.load(graph, classes=CLASSES, preprocess=preprocess, cache=False)
+        assert_allclose(model.scores(IMAGES), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("ending", [("Gemm",), ("MatMul", "Add"), ("Conv", "Flatten")], ids=str)
+def test_retired_rows_leave_the_graph_and_its_top_five(ending, tmp_path):
+    graph = onnx.load(models.onnx_file(tmp_path / "a.onnx", ending))
+    expected, logits = onnx_outputs(graph), graph.graph.output[0].name
+    graph.graph.initializer.append(numpy_helper.from_array(np.array([5]), "five"))
+    graph.graph.node.append(helper.make_node("TopK", [logits, "five"], ["best", "top"]))
+    graph.graph.output.append(helper.make_tensor_value_info("top", 7, ["n", 5]))
+    backend = open_with(graph, Options(classes=CLASSES, image_size=SIZE))
+    head = backend.head.extended(backend.head.weights[:0], backend.head.bias[:0], [1, 4, 5])
+    edited = backend.native(head, ["a", "b", "a"])
+    onnx.checker.check_model(edited, full_check=True)
+    assert onnx_names(edited) == ["a", "b", "a"]
+    assert_allclose(onnx_outputs(edited), expected[:, [1, 4, 5]], atol=1e-6)
 
 
 def test_names_in_another_tools_metadata_are_read_and_kept_current(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from classgraft.core.head import Head
+from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, ModelError
 from classgraft.names import are_placeholders
 
@@ -47,3 +47,18 @@ def named(
             "the negative class first, with --names FILE or classes=[...]."
         )
     return head, tuple(given)
+
+
+def row_labels(own: Array, head: Head, classes: Sequence[str]) -> Array:
+    """Return a label per row of `head`, for a model that predicts labels such as its `own`.
+
+    Code that expects numbers goes on getting them: a class keeps its number, merged classes
+    take the first of theirs, and added ones take numbers that no class has had.
+    """
+    if own.dtype.kind in "OU":
+        return np.array(classes, own.dtype.kind)
+    numbers = own if head.own_rows is None else own[list(head.own_rows)]
+    if added := len(head) - len(numbers):
+        numbers = np.r_[numbers, own.max() + 1 + np.arange(added)]
+    first = dict(zip(reversed(classes), numbers[::-1], strict=True))
+    return np.array([first[name] for name in classes], numbers.dtype)

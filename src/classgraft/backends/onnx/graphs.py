@@ -170,6 +170,11 @@ def attribute(node: Any, name: str, default: Any = None) -> Any:
     return next(found, default)
 
 
+def set_attribute(node: Any, name: str, value: Any) -> None:
+    own = next((a for a in node.attribute if a.name == name), None) or node.attribute.add()
+    own.CopyFrom(onnx.helper.make_attribute(name, value))
+
+
 def constant(model: Any, name: str) -> Array | None:
     """Return a tensor's value if it does not depend on the inputs."""
     for tensor in model.graph.initializer:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from classgraft.backends.onnx import graphs
+from classgraft.backends.onnx.labels import MERGE, read_labels, write_labels
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
 _LINEAR = ("Gemm", "MatMul", "Conv")
 _ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
 _POOLS = ("GlobalAveragePool", "AveragePool", "ReduceMean")
-_RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze", "Cast", "Dropout")
+_RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze", "Cast", "Dropout", "ZipMap")
 
 
 @dataclass(frozen=True)
@@ -29,20 +30,22 @@ class Tail:
         return next((node for node in self.nodes if node.op_type in _ACTIVATIONS), None)
 
     @property
-    def logits(self) -> str:
-        return self.activation.input[0] if self.activation else self.output
-
-    @property
     def reads_input(self) -> bool:
         """Whether the graph is a head alone."""
         return graphs.producer(self.model, self.nodes[0].input[0]) is None
 
     @property
-    def stored_rows(self) -> Any:
-        return graphs.constant(self.model, self.nodes[0].input[1])
+    def precision(self) -> str:
+        return self._constant(self.nodes[0], 1).dtype.name
+
+    @property
+    def labels(self) -> Array | None:
+        """The label of each row, where the graph gives labels as well as scores."""
+        labels = read_labels(self.model, self._onward())
+        return labels if labels is not None and len(labels) == len(self.head()) else None
 
     def head(self) -> Head:
-        stored = self.stored_rows
+        stored = self._constant(self.nodes[0], 1)
         rows = stored.reshape(len(stored), -1) if self._has_rows_first else stored.T
         rows = np.ascontiguousarray(rows, np.promote_types(rows.dtype, np.float32))
         bias = np.zeros(len(rows), rows.dtype)
@@ -63,14 +66,31 @@ class Tail:
         del model.metadata_props[:]
         return model
 
-    def grown(self, head: Head) -> Any:
-        """Return a copy of the graph with `head` in place of its own."""
-        tail = _walk(copy.deepcopy(self.model), self.output)
-        tail._install(head)
-        return tail.model
+    def to_logits(self) -> tuple[Any, str]:
+        """Return a copy of the graph with the logits among its outputs, and their name."""
+        model = copy.deepcopy(self.model)
+        last = self.activation or next((n for n in self.nodes if n.op_type == "ZipMap"), None)
+        if last:
+            model.graph.output.add(name=last.input[0])
+        return model, last.input[0] if last else self.output
 
-    def _install(self, head: Head) -> None:
-        model, stored, old_count = self.model, self.stored_rows, len(self.head())
+    def grown(self, head: Head, labels: Array | None) -> "Tail":
+        """Return the tail of a copy of the graph, with `head` and `labels` in place of its own."""
+        model = copy.deepcopy(self.model)
+        _walk(model, self.output).install(head, labels)
+        return _walk(model, self.output)
+
+    def install(self, head: Head, labels: Array | None) -> None:
+        """Put `head` and `labels` in place of the graph's own, in place."""
+        old_count = len(self.head())
+        self._set_rows(head, old_count)
+        self._declare(old_count, len(head))
+        if labels is not None:
+            write_labels(self.model, self._onward(), labels)
+        graphs.prune(self.model, [value.name for value in self.model.graph.output])
+
+    def _set_rows(self, head: Head, old_count: int) -> None:
+        model, stored = self.model, self._constant(self.nodes[0], 1)
         rows = (
             head.weights.reshape(-1, *stored.shape[1:]) if self._has_rows_first else head.weights.T
         )
@@ -88,13 +108,26 @@ class Tail:
                 target = target.copy()
                 target[1 + list(target[1:]).index(old_count)] = len(head)
                 graphs.set_constant(model, node, 1, target)
-        self._declare(old_count, len(head))
-        graphs.prune(model, [value.name for value in model.graph.output])
+
+    def _onward(self) -> list[Any]:
+        """Return the head, and every node that depends on it."""
+        nodes, tensors = [self.nodes[0]], set(self.nodes[0].output)
+        for node in self.model.graph.node:
+            if tensors & set(node.input):
+                nodes.append(node)
+                tensors.update(node.output)
+        return nodes
 
     def _declare(self, old_count: int, count: int) -> None:
         """Correct the declared shape of every tensor after the head."""
         graph, after = self.model.graph, set(self.nodes[0].output)
-        for node in graph.node:
+        for node in self._onward():
+            top = graphs.constant(self.model, node.input[-1]) if node.op_type == "TopK" else None
+            if top is not None and top[0] > count:
+                graphs.set_constant(self.model, node, 1, np.array([count]))
+                for value in graph.output:
+                    if value.name in node.output:
+                        value.type.tensor_type.shape.dim[-1].dim_value = count
             if after & set(node.input) and node.op_type not in ("ArgMax", "TopK", "Shape"):
                 after.update(node.output)
         for value in graph.output:
@@ -126,6 +159,48 @@ class Tail:
         return values
 
 
+class ClassifierTail(Tail):
+    """The LinearClassifier of ai.onnx.ml, which holds its rows as attributes."""
+
+    precision = "float32"
+
+    def head(self) -> Head:
+        bias = np.array(graphs.attribute(self.nodes[0], "intercepts"), np.float32)
+        rows = np.array(graphs.attribute(self.nodes[0], "coefficients"), np.float32)
+        scale = np.float32(0.5 if self._is_one_sigmoid else 1)
+        return Head(scale * rows.reshape(len(bias), -1), scale * bias, of_network=False)
+
+    def to_logits(self) -> tuple[Any, str]:
+        tail = self.grown(self.head(), None) if self._is_one_sigmoid else self
+        model, scores = copy.deepcopy(tail.model), self.nodes[0].output[1]
+        graphs.set_attribute(graphs.producer(model, scores), "post_transform", "NONE")
+        if scores not in [value.name for value in model.graph.output]:
+            model.graph.output.add(name=scores)
+        return model, scores
+
+    def _set_rows(self, head: Head, old_count: int) -> None:
+        if self._is_one_sigmoid:
+            graphs.set_attribute(self.nodes[0], "post_transform", "SOFTMAX")
+        graphs.set_attribute(self.nodes[0], "coefficients", head.weights.ravel().tolist())
+        graphs.set_attribute(self.nodes[0], "intercepts", head.bias.tolist())
+        for node in self._onward():
+            if node.op_type == "ArrayFeatureExtractor" and len(head) > old_count == 2:
+                # It picked the score of the positive class, which no longer says everything.
+                node.op_type, node.domain, node.input[:] = "Identity", "", node.input[:1]
+                for value in self.model.graph.output:
+                    if value.name in node.output:
+                        value.CopyFrom(graphs.declared(value.name, [None, len(head)]))
+
+    @property
+    def _is_one_sigmoid(self) -> bool:
+        """skl2onnx writes one logit z as the sigmoids of -z and z: a softmax of their halves."""
+        node = self.nodes[0]
+        is_logistic = graphs.attribute(node, "post_transform") == b"LOGISTIC"
+        is_pair = len(graphs.attribute(node, "intercepts")) == 2
+        halves = np.split(np.array(graphs.attribute(node, "coefficients")), 1 + is_pair)
+        return is_logistic and is_pair and np.array_equal(halves[0], -halves[1])
+
+
 def find_tail(model: Any, origin: str) -> Tail:
     """Return the way to the first output that a linear layer makes."""
     refusals = []
@@ -143,16 +218,18 @@ def _walk(model: Any, output: str) -> Tail:
     while (node := graphs.producer(model, tensor)) is not None and node not in nodes:
         nodes.insert(0, node)
         fixed = [graphs.constant(model, name) is not None for name in node.input[:2]]
-        if node.op_type in _LINEAR and fixed[1]:
+        if node.op_type == "LinearClassifier":
+            return ClassifierTail(model, output, nodes)
+        if node.op_type in _LINEAR and fixed[1] and node.name != MERGE:
             return Tail(model, output, nodes)
         if node.op_type == "Add" and any(fixed):
             tensor = node.input[fixed[0]]
-        elif node.op_type in (*_ACTIVATIONS, *_POOLS, *_RESHAPES):
+        elif node.op_type in (*_ACTIVATIONS, *_POOLS, *_RESHAPES) or node.name == MERGE:
             tensor = node.input[0]
         else:
             raise ModelError(
-                f"It ends in {describe(node)}, not in a Gemm, MatMul or Conv with plain weights. "
-                "Extend the model that it was converted from."
+                f"It ends in {describe(node)}, not in a Gemm, MatMul, Conv or LinearClassifier "
+                "with plain weights. Extend the model that it was converted from."
             )
     raise ModelError("It has no linear layer to add rows to.")
 

@@ -2,10 +2,14 @@
 
 import ast
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from classgraft.backends.hub import read_json
 from classgraft.backends.onnx import graphs
@@ -17,13 +21,15 @@ from classgraft.backends.preprocessing.images import (
     Rows,
     from_json,
     sized,
+    unnormalised,
 )
-from classgraft.backends.preprocessing.tokens import Untokenized, from_tokenizer
-from classgraft.core.head import Head
+from classgraft.backends.preprocessing.tokens import RawTexts, Untokenized, from_tokenizer
+from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, ModelError, notify
 
 STEPS = "classgraft.preprocessing"
 _NAME_KEYS = ("classes", "names", "labels", "class_names", "id2label")
+_json = partial(json.dumps, ensure_ascii=False)
 
 
 def describing_inputs(preprocessor: Preprocessor) -> dict[str, str]:
@@ -33,41 +39,28 @@ def describing_inputs(preprocessor: Preprocessor) -> dict[str, str]:
 def describing_classes(model: Any, head: Head, classes: Sequence[str]) -> dict[str, str]:
     """Return the names as `classes`, and anew wherever another tool kept them."""
     metadata = {"classes": _json(list(classes)), "multi_label": _json(head.multi_label)}
-    for key, (text, names) in _name_fields(model).items():
-        value = dict(enumerate(classes)) if isinstance(names, dict) else list(classes)
-        metadata[key] = _json(value) if _is_json(text) else repr(value)
+    for key, (names, show) in _name_fields(model).items():
+        metadata[key] = show(dict(enumerate(classes)) if isinstance(names, dict) else list(classes))
     return metadata
 
 
-def own_names(model: Any, config: dict[str, Any]) -> list[str] | None:
-    found = (names for _, names in _name_fields(model).values())
-    names = next(found, config.get("id2label"))
+def own_names(model: Any, config: dict[str, Any], labels: Array | None) -> list[str] | None:
+    found = (names for names, _ in _name_fields(model).values())
+    texts = list(labels) if labels is not None and labels.dtype.kind == "O" else None
+    names = next(found, config.get("id2label", texts))
     if isinstance(names, dict):
         names = [names[key] for key in sorted(names, key=int)]
     return names and [str(name) for name in names]
 
 
-def _name_fields(model: Any) -> dict[str, tuple[str, Any]]:
+def _name_fields(model: Any) -> dict[str, tuple[Any, Callable[[Any], str]]]:
+    """Return the names under each key, and how they are written there: as JSON or as Python."""
     metadata, fields = graphs.read_metadata(model), {}
-    for key in _NAME_KEYS:
+    for key, (parse, show) in product(_NAME_KEYS, [(ast.literal_eval, repr), (json.loads, _json)]):
         with suppress(KeyError, ValueError, SyntaxError):
-            text = metadata[key]
-            names = json.loads(text) if _is_json(text) else ast.literal_eval(text)
-            if isinstance(names, list | dict):
-                fields[key] = text, names
+            if isinstance(names := parse(metadata[key]), list | dict):
+                fields[key] = names, show
     return fields
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
 
 
 def config_beside(folder: Path | None) -> dict[str, Any]:
@@ -88,9 +81,12 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
     values = graphs.inputs(model)
     name, sides = values[0].name, graphs.shape(values[0])[1:]
     is_text = "input_ids" in [value.name for value in values]
-    preprocess = options.preprocess
+    preprocess, noted = options.preprocess, graphs.read_metadata(model)
+    if len(values) == 1 and graphs.dtype(values[0]).kind == "O":
+        options.refuse("a graph that reads texts itself", "image_size", "crop", "preprocess")
+        return RawTexts(name, (1,) * len(sides))
     if preprocess is None and not (options.image_size or options.crop):
-        if steps := graphs.read_metadata(model).get(STEPS):
+        if steps := noted.get(STEPS):
             return from_json(json.loads(steps), name)
         if beside:
             from classgraft.backends.transformers.files import load_processor
@@ -108,10 +104,13 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
         return from_tokenizer(preprocess, names, window, fill=bool(sides[0]))
     if len(values) > 1 or graphs.dtype(values[0]).kind != "f":
         listed = ", ".join(f"{value.name} ({graphs.dtype(value)})" for value in values)
-        raise ModelError(f"The graph reads {listed}. It must read one float array, or input_ids.")
+        raise ModelError(f"The graph reads {listed}. It must read one array, or input_ids.")
     if is_channels_last(model):
         sides = [sides[2], *sides[:2]]
-    preprocessor = _images(name, sides, preprocess, options)
+    if preprocess is None and noted.get("task") == "classify" and "imgsz" in noted:
+        size = options.image_size or ast.literal_eval(noted["imgsz"])
+        preprocess = unnormalised(size, options.crop, sides[0] or 3)
+    preprocessor = _images(name, sides, preprocess, options, is_channels_last(model))
     if len(sides) == 3 and all(sides) and tuple(sides[1:]) != preprocessor.shape[1:]:
         raise InputError(
             f"The graph reads images of {sides[2]}x{sides[1]}, which this preprocessing does not "
@@ -120,7 +119,9 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
     return preprocessor
 
 
-def _images(name: str, sides: list[Any], preprocess: Any, options: Options) -> Preprocessor:
+def _images(
+    name: str, sides: list[Any], preprocess: Any, options: Options, channels_last: bool
+) -> Preprocessor:
     if hasattr(preprocess, "save_pretrained"):
         from classgraft.backends.preprocessing.processors import from_processor
 
@@ -128,11 +129,11 @@ def _images(name: str, sides: list[Any], preprocess: Any, options: Options) -> P
     if preprocess is not None:
         from classgraft.backends.preprocessing.transforms import from_transform
 
-        return from_transform(preprocess, name, "L" if sides[0] == 1 else "RGB")
+        return from_transform(preprocess, name, "L" if sides[0] == 1 else "RGB", channels_last)
     if size := options.image_size or (options.crop and sides[-1]):
         return PlainImages(sized(size, options.crop), name)
     if len(sides) == 1 and sides[0]:
-        return Rows(sides[0], name=name)
+        return Rows(sides[0], name=name, dtype=np.float64)
     # A graph that takes any size is checked at the usual one.
     usual = [3, 224, 224] if len(sides) == 3 else sides
     if not sides or None in usual:

@@ -8,9 +8,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from classgraft.backends.base import Backbone, Backend, Batch
 from classgraft.backends.hub import explained
-from classgraft.backends.labels import named
+from classgraft.backends.labels import named, row_labels
 from classgraft.backends.onnx import graphs, metadata
 from classgraft.backends.onnx.heads import describe, find_tail
 from classgraft.backends.options import Options
@@ -67,13 +69,18 @@ class OnnxBackend(Backend):
         options.refuse("an ONNX model", "arch")
         self.origin = origin
         self.tail = find_tail(model, origin)
-        self.precision = self.tail.stored_rows.dtype.name
+        self.precision = self.tail.precision
+        self.labels = self.tail.labels
+        if options.layers:
+            # A saved graph may lack retired rows, whose numbers must not be given out again.
+            self.labels = np.array(options.layers["labels"])
         is_ours = metadata.STEPS in graphs.read_metadata(model)
         config = {} if is_ours else metadata.config_beside(folder)
         self.preprocessor = metadata.read_preprocessor(model, options, folder if config else None)
         features = self.tail.to_features()
         if metadata.is_channels_last(model):
             _take_channels_first(features)
+            self.preprocessor.channels_last = True
         backbone = OnnxBackbone(features, self.preprocessor, origin, options.device)
         head = self.tail.head()
         self._prove(backbone, head)
@@ -84,7 +91,7 @@ class OnnxBackend(Backend):
             or graphs.read_metadata(model).get("multi_label") == "true"
             or config.get("problem_type") == "multi_label_classification"
         )
-        own = metadata.own_names(model, config)
+        own = metadata.own_names(model, config, self.tail.labels)
         head = replace(head, multi_label=multi_label)
         self.head, self.classes = named(head, options.classes, own, origin)
 
@@ -95,13 +102,12 @@ class OnnxBackend(Backend):
             probe = {name: values.transpose(0, 2, 3, 1) for name, values in probe.items()}
         tolerance = 1e-2 if self.precision == "float16" else 1e-5
         trial = with_trial_rows(head, features) if features.shape[1] == head.width else head
-        for rows, model in [
-            (head, copy.deepcopy(self.tail.model)),
-            (trial, self.tail.grown(trial)),
-        ]:
-            if self.tail.logits != self.tail.output:
-                model.graph.output.add(name=self.tail.logits)
-            logits = graphs.GraphRunner(model)(probe, self.tail.logits)
+        labels = self.tail.labels
+        if labels is not None:
+            labels = row_labels(labels, trial, list(map(str, range(len(trial)))))
+        for rows, tail in [(head, self.tail), (trial, self.tail.grown(trial, labels))]:
+            model, output = tail.to_logits()
+            logits = graphs.GraphRunner(model)(probe, output)
             if not reproduces(rows, features, logits, tolerance):
                 raise ModelError(
                     f"Cannot extend {self.origin}: its outputs are not its features times the "
@@ -109,7 +115,8 @@ class OnnxBackend(Backend):
                 )
 
     def native(self, head: Head, classes: Sequence[str]) -> Any:
-        model = self.tail.grown(head)
+        labels = None if self.labels is None else row_labels(self.labels, head, classes)
+        model = self.tail.grown(head, labels).model
         described = metadata.describing_classes(model, head, classes)
         described |= metadata.describing_inputs(self.preprocessor)
         graphs.onnx.helper.set_model_props(model, graphs.read_metadata(model) | described)
@@ -119,7 +126,9 @@ class OnnxBackend(Backend):
         graphs.write(self.native(head, classes), folder / FILE, {})
         if self.backbone:
             metadata.note_lost_preprocessing(self.preprocessor)
-        return self.summary()
+        if self.labels is None or self.labels.dtype.kind in "OU":
+            return self.summary()
+        return self.summary() | {"layers": {"labels": self.labels.tolist()}}
 
 
 def open_file(path: Path, options: Options) -> Backend:

@@ -112,6 +112,8 @@ class Preprocessor(ABC):
     row_width: int | None = None
     #: Set where a library does the work, so that `to_json` cannot hold it.
     is_code = False
+    #: Set where the model's own arrays have the channels last. A batch always has them first.
+    channels_last = False
 
     @abstractmethod
     def __call__(self, inputs: Any) -> Batch: ...
@@ -161,6 +163,8 @@ class Images(Preprocessor):
         if not isinstance(inputs[0], np.ndarray):
             return self.convert(inputs)
         arrays = np.asarray(inputs)
+        if self.channels_last and arrays.shape[1:] == (*self.shape[1:], self.shape[0]):
+            arrays = arrays.transpose(0, 3, 1, 2)
         if arrays.dtype.kind != "f" or arrays.shape[1:] != self.shape:
             raise InputError(
                 f"Got {arrays.dtype} arrays of shape {arrays.shape[1:]}. "
@@ -302,6 +306,13 @@ def sized(size: int, crop: float | None, interpolation: str = "bilinear") -> Ima
     """Return ImageNet's steps for a square of `size` that covers `crop` of the shorter side."""
     check_size(size, crop)
     return ImagePreprocessing(int(size / (crop or 0.875)), (size, size), interpolation)
+
+
+def unnormalised(size: Any, crop: float | None, channels: int) -> ImagePreprocessing:
+    """Return the steps of Ultralytics' classifiers, for a side or a (height, width)."""
+    height, width = map(int, np.broadcast_to(size, 2))
+    resize = int(height / (crop or 1)) if height == width else (height, width)
+    return ImagePreprocessing(resize, (height, width), mean=(0,) * channels, std=(1,) * channels)
 
 
 def check_size(size: int | None, crop: float | None) -> None:

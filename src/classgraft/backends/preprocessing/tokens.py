@@ -35,6 +35,18 @@ class Texts(Preprocessor):
         return self(PROBE_TEXTS)
 
 
+class RawTexts(Texts):
+    """For a model that splits texts itself. It reads each as an array of `shape`."""
+
+    description = "the pipeline's own steps"
+
+    def __init__(self, name: str = "texts", shape: tuple[int, ...] = ()) -> None:
+        self.name, self.shape = name, shape
+
+    def convert(self, texts: list[str]) -> Batch:
+        return {self.name: np.array(texts, object).reshape(-1, *self.shape)}
+
+
 class Untokenized(Texts):
     """For a text model whose tokenizer nobody gave. Its head can still grow."""
 

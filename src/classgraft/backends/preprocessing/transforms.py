@@ -22,17 +22,24 @@ class _EachImage:
     transform: Callable[[Any], Any]
     name: str
     mode: str
+    channels_last: bool
 
     def __call__(self, images: Sequence[Any]) -> Batch:
         arrays = [np.asarray(self.transform(image.convert(self.mode))) for image in images]
-        return {self.name: np.stack(arrays).astype(np.float32)}
+        values = np.stack(arrays).astype(np.float32)
+        if self.channels_last and values.shape[1] != len(self.mode):
+            values = values.reshape(*values.shape[:3], -1).transpose(0, 3, 1, 2)
+        return {self.name: values}
 
 
-def from_transform(transform: Any, name: str = "pixel_values", mode: str = "RGB") -> Preprocessor:
+def from_transform(
+    transform: Any, name: str = "pixel_values", mode: str = "RGB", channels_last: bool = False
+) -> Preprocessor:
+    """With `channels_last`, the transform may give either layout."""
     if isinstance(transform, ImagePreprocessing):
         return PlainImages(transform, name)
     description = getattr(transform, "__name__", None) or _describe(transform)
-    library = LibraryImages(_EachImage(transform, name, mode), description, name)
+    library = LibraryImages(_EachImage(transform, name, mode, channels_last), description, name)
     with explained("The preprocessing does not turn images into arrays of one shape"):
         return simplified(library, _guesses(transform))
 

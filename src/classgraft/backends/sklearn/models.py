@@ -18,10 +18,10 @@ from sklearn.preprocessing import LabelBinarizer
 from classgraft.backends.bare.models import BareBackend, write_what_converts
 from classgraft.backends.base import Backbone, Backend, Batch
 from classgraft.backends.hub import explained
-from classgraft.backends.labels import named
+from classgraft.backends.labels import named, row_labels
 from classgraft.backends.options import Options
 from classgraft.backends.preprocessing.images import Preprocessor, Rows
-from classgraft.backends.preprocessing.tokens import PROBE_TEXTS, Texts
+from classgraft.backends.preprocessing.tokens import PROBE_TEXTS, RawTexts
 from classgraft.backends.proof import reproduces, with_trial_rows
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, ModelError
@@ -29,19 +29,12 @@ from classgraft.errors import InputError, ModelError
 _WIDEST_AFFINE = 4096
 
 
-class _RawTexts(Texts):
-    description = "the pipeline's own steps"
-
-    def convert(self, texts: list[str]) -> Batch:
-        return {"texts": np.array(texts, object)}
-
-
 class PipelineBackbone(Backbone):
     """The steps before the classifier. They read texts, or rows of a table."""
 
     def __init__(self, steps: Pipeline, origin: str) -> None:
         self.steps, self.origin = steps, origin
-        preprocessor: Preprocessor = _RawTexts()
+        preprocessor: Preprocessor = RawTexts()
         if not self._reads_texts():
             if not hasattr(steps, "n_features_in_"):
                 raise ModelError(f"{origin} reads neither texts nor rows of a known width.")
@@ -157,15 +150,9 @@ class SklearnBackend(Backend):
 
     def native(self, head: Head, classes: Sequence[str]) -> Any:
         model = copy.deepcopy(self.model)
-        added = len(head) - len(self.labels)
-        if self.labels.dtype.kind in "OU":
-            labels = np.array(classes, self.labels.dtype.kind)
-        else:
-            # The user's code expects numbers, so added classes take the next ones.
-            labels = np.r_[self.labels, self.labels.max() + 1 + np.arange(added)]
-            labels = labels if added else self.labels
-        estimator = _last_step(model)
-        if len(self.labels) == 2 and added and not _uses_softmax(estimator):
+        estimator, labels = _last_step(model), row_labels(self.labels, head, classes)
+        uses_softmax = isinstance(estimator, LogisticRegression | LinearDiscriminantAnalysis)
+        if len(self.labels) == 2 < len(head) and not uses_softmax:
             # One against the rest gives each class its own sigmoid of the whole logit.
             head = Head(2 * head.weights, 2 * head.bias)
         vars(estimator).update(vars(_refitted(estimator, head, labels)))
@@ -188,14 +175,11 @@ def _refitted(estimator: Any, head: Head, labels: Array) -> Any:
         rows, bias = np.diff(rows, axis=0), np.diff(bias)
     grown.coef_, grown.intercept_ = rows, bias
     if hasattr(grown, "_label_binarizer"):
-        grown._label_binarizer = LabelBinarizer(neg_label=-1).fit(labels)
+        grown._label_binarizer = LabelBinarizer(neg_label=-1).fit(np.arange(len(labels)))
+        grown._label_binarizer.classes_ = labels[order]
     if "classes_" in vars(grown):
         grown.classes_ = labels[order]
     return grown
-
-
-def _uses_softmax(estimator: Any) -> bool:
-    return isinstance(estimator, LogisticRegression | LinearDiscriminantAnalysis)
 
 
 def _decisions(estimator: Any, features: Array) -> Array:
