@@ -9,7 +9,7 @@ import numpy as np
 import classgraft as cg
 from benchmarks.owners import training
 from benchmarks.tasks import TEST_KNOWN, TEST_NEW, TRAIN
-from classgraft.classifier.supplying import crop_features
+from classgraft.features.crops import crop_features
 from classgraft.readers.inputs import read_inputs
 
 NEW_CLASSES = 10

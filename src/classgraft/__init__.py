@@ -15,9 +15,11 @@ from classgraft.errors import (
 )
 
 if TYPE_CHECKING:
+    from classgraft.bulk.cluster import Cluster
+    from classgraft.bulk.writing import Written, write_features
     from classgraft.classifier.model import Classifier
     from classgraft.classifier.opening import fit, from_head, load
-    from classgraft.classifier.teaching import Teacher
+    from classgraft.evidence.teaching import Teacher
     from classgraft.features import Embedded
     from classgraft.readers.decoding import file_encoding
     from classgraft.results.estimate import Estimate
@@ -31,6 +33,7 @@ __all__ = [
     "ClassgraftError",
     "ClassgraftWarning",
     "Classifier",
+    "Cluster",
     "Embedded",
     "EndpointError",
     "Estimate",
@@ -44,26 +47,31 @@ __all__ = [
     "SaveError",
     "Teacher",
     "UnreadableInputsError",
+    "Written",
     "file_encoding",
     "fit",
     "from_head",
     "load",
+    "write_features",
 ]
 
 # Imported on first use, so that `classgraft --help` does not wait even for NumPy.
 _HOMES = {
     "Classifier": "classifier.model",
+    "Cluster": "bulk.cluster",
     "Embedded": "features",
     "Estimate": "results.estimate",
     "Evaluation": "results.evaluation",
     "Explanation": "results.explanation",
     "Match": "results.predictions",
     "Prediction": "results.predictions",
-    "Teacher": "classifier.teaching",
+    "Teacher": "evidence.teaching",
+    "Written": "bulk.writing",
     "file_encoding": "readers.decoding",
     "fit": "classifier.opening",
     "from_head": "classifier.opening",
     "load": "classifier.opening",
+    "write_features": "bulk.writing",
 }
 
 

@@ -128,7 +128,8 @@ class TestExamples:
 
     def test_examples_help(self):
         test = self.world.draw(self.world.known + self.world.new, 20)
-        assert self.refined.evaluate(*test).harmonic > 70
+        before, after = (100 - m.evaluate(*test).harmonic for m in (self.model, self.refined))
+        assert after < before / 2
         assert self.refined.explain("new 0").other_share > 0
 
 

@@ -46,5 +46,5 @@ def batches(monkeypatch):
         return run(self, batch)
 
     monkeypatch.setattr(TorchBackbone, "run", recorded)
-    monkeypatch.setattr("classgraft.features.runner._FIXED_COST", float("inf"))
+    monkeypatch.setattr("classgraft.features.openvino.runner._FIXED_COST", float("inf"))
     return seen

@@ -2,7 +2,9 @@ import copy
 import os
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
@@ -13,17 +15,23 @@ from PIL import Image
 
 from classgraft import cache
 from classgraft.backends.registry import open_backbone
+from classgraft.classifier.close_calls import Referee
 from classgraft.errors import InputError
-from classgraft.features import Embedded, Extractor
+from classgraft.features import Embedded
 from classgraft.features.content import Content
+from classgraft.features.extractor import Extractor
 from classgraft.features.openvino import graphs
 from classgraft.readers.inputs import Item, read_inputs
 from tests import models
 
 
+def joined(chunks):
+    return Embedded.join(chunk.embedded for chunk in chunks)
+
+
 def embed(backbone, inputs, **settings):
     items = read_inputs(inputs, backbone.modality)
-    return Embedded.join(Extractor(backbone, **settings).stream(items))
+    return joined(Extractor(backbone, **settings).chunks(items))
 
 
 def rows_run(batches):
@@ -33,7 +41,7 @@ def rows_run(batches):
 def test_features_are_the_models_own_in_input_order(image_backbone, photos):
     counts = []
     items = read_inputs(photos, "image")
-    found = Embedded.join(Extractor(image_backbone).stream(items, progress=counts.append))
+    found = joined(Extractor(image_backbone).chunks(items, advance=counts.append))
     expected = image_backbone.run(image_backbone.prepare(models.images(150)))
     assert_allclose(found.features, expected, atol=1e-4)
     assert found.names == [item.name for item in items]
@@ -117,7 +125,8 @@ def test_close_calls_are_decoded_whole_once(image_backbone, tmp_path, batches):
 
     batches.clear()
     for _ in range(2):
-        [found] = Extractor(image_backbone).stream(read_inputs(paths, "image"), logits=logits)
+        chunks = Extractor(image_backbone).chunks(read_inputs(paths, "image"), rough=True)
+        [found] = [Referee().settled(chunk, logits) for chunk in chunks]
         assert_allclose(found.features, [*exact[:5], *rough[5:]], atol=1e-5)
     assert rows_run(batches) == 5
     assert not np.allclose(rough[0], exact[0], atol=1e-5)
@@ -138,18 +147,28 @@ def test_texts_are_batched_by_length_and_run_once(text_backbone, batches, cached
 def test_an_endless_stream_is_read_little_ahead_and_leaves_no_threads(image_backbone):
     numbers = count()
     items = (Item(str(n), Image.new("RGB", (8, 8), n)) for n in numbers)
-    stream = Extractor(image_backbone).stream(items)
-    taken = sum(len(next(stream)) for _ in range(3))
+    stream = Extractor(image_backbone).chunks(items)
+    taken = sum(len(next(stream).embedded) for _ in range(3))
     stream.close()
     assert next(numbers) <= 2 * taken
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("classgraft")]
+
+
+def test_the_next_chunk_is_computed_while_one_is_with_the_caller(image_backbone, photos, batches):
+    extractor, items = Extractor(image_backbone, precision="exact"), read_inputs(photos, "image")
+    with closing(extractor.chunks(items)) as chunks:
+        taken = len(next(chunks).embedded) + len(next(chunks).embedded)
+        deadline = time.monotonic() + 60
+        while rows_run(batches) < len(items) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert taken < rows_run(batches) == len(items)
 
 
 def test_threads_and_copies_can_share_an_extractor(image_backbone, photos):
     extractor, items = Extractor(image_backbone), read_inputs(photos, "image")
     with ThreadPoolExecutor(3) as pool:
         users = [extractor, extractor, copy.deepcopy(extractor)]
-        first, *others = pool.map(lambda user: Embedded.join(user.stream(items)), users)
+        first, *others = pool.map(lambda user: joined(user.chunks(items)), users)
     for other in others:
         assert_allclose(other.features, first.features, atol=1e-4)
 
@@ -159,10 +178,7 @@ def test_unknown_precision_is_refused(image_backbone):
         Extractor(image_backbone, precision="half")
 
 
-def test_take_and_join(image_backbone):
+def test_features_of_different_backbones_are_not_joined(image_backbone):
     whole = embed(image_backbone, models.images(4))
-    joined = Embedded.join([whole.take([3]), whole.take([]), whole.take(whole.positions < 2)])
-    assert_array_equal(joined.features, whole.features[[3, 0, 1]])
-    assert joined.keys == [whole.keys[row] for row in (3, 0, 1)]
     with pytest.raises(InputError, match="different backbones"):
         Embedded.join([whole, Embedded(whole.features, [], [], [], whole.positions, "other")])

@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import classgraft as cg
 from classgraft import cache
 from classgraft.backends.registry import open_backbone
-from classgraft.features import Embedded, Extractor, runner
-from classgraft.features.openvino import graphs
+from classgraft.classifier.close_calls import Referee
+from classgraft.features import Embedded
+from classgraft.features.extractor import Extractor
+from classgraft.features.openvino import graphs, runner
 from classgraft.features.openvino.graphs import Compiled, Graph, has_bfloat16
 from classgraft.readers.inputs import read_inputs
 from tests import models
@@ -25,10 +27,11 @@ def eager(monkeypatch, batches):
     monkeypatch.setattr(graphs, "has_bfloat16", lambda: False)
 
 
-def embed(backbone, inputs, steady=False, logits=None, **settings):
+def embed(backbone, inputs, logits=None, **settings):
     extractor = Extractor(backbone, **{"cache": False} | settings)
     items = read_inputs(inputs, backbone.modality)
-    return Embedded.join(extractor.stream(items, steady=steady, logits=logits))
+    referee, chunks = Referee(), extractor.chunks(items, rough=bool(logits))
+    return Embedded.join(referee.settled(c, logits) if logits else c.embedded for c in chunks)
 
 
 @pytest.mark.usefixtures("eager")
@@ -88,7 +91,7 @@ def test_bfloat16_serves_only_bulk_jobs_and_only_if_close(
     bulk = embed(image_backbone, images, cache=True, logits=sure).features
     assert graphs.error(bulk, exact) == pytest.approx(error * is_used, abs=1e-4)
     assert graphs.error(embed(image_backbone, images[:20], logits=sure).features, exact[:20]) < 1e-4
-    for settings in ({}, {"logits": tied}, {"logits": sure, "steady": True, "cache": True}):
+    for settings in ({}, {"logits": tied}, {"cache": True}):
         assert graphs.error(embed(image_backbone, images, **settings).features, exact) < 1e-4
 
 

@@ -44,9 +44,9 @@ def test_standings_match_search_and_scores_as_gallery_and_model_change(world, ki
     added = base.add(world.knowledge(world.new))
     refined = added.refine(features[-2:], labels[-2:], negatives={"new 0": features[:3]})
     models = [added, added, refined, refined.balance(2.5), refined.remove("new 1"), added]
-    gallery, embedded = Gallery(base, len(features)), base.embed(features)
+    gallery = Gallery(base, len(features))
     for model, rows in zip(models, np.array_split(np.arange(len(features)), 6), strict=True):
-        gallery.extend(embedded.take(rows))
+        gallery.extend(replace(base.embed(features[rows]), positions=rows))
         seen, standings = features[: len(gallery)], gallery.standings(model)
         matches = sorted(model.search("new 3", seen, top=len(seen)), key=lambda m: m.position)
         expected = [match.log_odds for match in matches]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from threading import Event
 
 import numpy as np
@@ -144,9 +145,16 @@ def test_it_shows_progress_and_takes_marks_while_it_reads(serving):
 
     def slowly(chunks):
         whole = cg.Embedded.join(chunks)
-        yield whole.take(range(4))
+        first, rest = (
+            replace(
+                whole,
+                **{f: getattr(whole, f)[rows] for f in ("features", "names", "keys", "positions")},
+            )
+            for rows in (slice(4), slice(4, 12))
+        )
+        yield first
         go_on.wait(120)
-        yield whole.take(range(4, 12))
+        yield rest
 
     with serving(pace=slowly) as client, open_page(str(client.base_url)) as page:
         page.goto(str(client.base_url))

@@ -3,25 +3,28 @@
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
+from classgraft import progress
 from classgraft.backends.base import Backbone
-from classgraft.bulk.remote import AnyItem, RemoteItem
+from classgraft.bulk.remote import AnyItem, RemoteItem, read_items, sources
+from classgraft.classifier import opening
+from classgraft.classifier.model import Classifier
 from classgraft.errors import ClassgraftError, InputError, ModelError, require
 from classgraft.features.embedded import Embedded
-from classgraft.features.extractor import Extractor, Logits, Progress
+from classgraft.features.embedder import Features, required
+from classgraft.readers.classes import read_names
 from classgraft.readers.inputs import Item
 
-Opener: TypeAlias = Callable[[], tuple[Extractor, Logits | None]]
 #: The inputs in one task, which is what a lost worker costs.
 TASK = {"image": 64, "text": 2048}
 
@@ -53,39 +56,68 @@ def connected(address: str) -> Iterator[ModuleType]:
         ray.shutdown()
 
 
-@dataclass(frozen=True)
-class Cluster:
-    """Streams like an `Extractor`. Each worker calls `open_model` once, for its own."""
+def stream_locally(
+    model: Classifier, items: Sequence[Item], *, as_examples: bool
+) -> Iterator[Embedded]:
+    """Inputs that are only to be scored may take shortcuts that examples may not."""
+    return model.embedder.stream(items) if as_examples else model.scorer.features(items)
 
-    address: str
-    backbone: Backbone
-    open_model: Opener
-    gpus_per_worker: int = 0
+
+class Cluster:
+    """Ray at `address`, whose workers each call `load(model, **options)`.
+
+    The address is "auto", "local" or HOST:PORT. Workers run on the CPU unless `device` is given.
+    """
+
+    def __init__(self, address: str, model: str | os.PathLike[str], **options: Any) -> None:
+        if not isinstance(model, str | os.PathLike):
+            raise InputError("Each worker loads the model itself. Save it, and pass its folder.")
+        # Workers start in other folders, and know no `file_encoding`.
+        path, classes = Path(model).expanduser(), options.get("classes")
+        self.address, self.model = address, path.absolute() if path.exists() else model
+        self.options: dict[str, Any] = options | {
+            "device": options.get("device") or "cpu",
+            "classes": None if classes is None else read_names(classes),
+        }
+
+    def load(self) -> Classifier:
+        """Open the model as a worker does."""
+        return opening.load(self.model, **self.options)
+
+    def features(self, inputs: Any) -> Features:
+        """Stand in for `inputs` in a method such as `predict`, which the workers then serve."""
+
+        def read(backbone: Backbone | None) -> Iterator[Embedded]:
+            modality = required(backbone).modality
+            return self.stream(required(backbone), read_items(sources(inputs, modality), modality))
+
+        return Features(read)
 
     def stream(
-        self, items: Sequence[AnyItem], *, progress: Progress | None = None, steady: bool = False
+        self, backbone: Backbone, items: Sequence[AnyItem], *, as_examples: bool = False
     ) -> Iterator[Embedded]:
+        """Yield features in order. A worker whose model has another `backbone` stops the job."""
         if not items:
             return
-        size = TASK[self.backbone.modality]
+        size, gpus = TASK[backbone.modality], int(self.options["device"].startswith("cuda"))
         runs = [items[start : start + size] for start in range(0, len(items), size)]
-        with connected(self.address) as ray:
+        with connected(self.address) as ray, progress.task("Embedding", len(items)) as advance:
             context = ray.data.DataContext.get_current()
             context.execution_options.preserve_order = True
             context.enable_progress_bars = context.print_on_execution_start = False
             logging.getLogger("ray.data").setLevel(logging.ERROR)
             # Ray sends Python objects between its processes as pickles. None is kept.
             rows = [{"items": ray.cloudpickle.dumps(list(map(_anchored, run)))} for run in runs]
-            resource = "GPU" if self.gpus_per_worker else "CPU"
+            resource = "GPU" if gpus else "CPU"
             at_hand = int(ray.available_resources().get(resource, 0))
             results = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
                 _Worker,
-                fn_constructor_args=(self.open_model, self.backbone.fingerprint, steady),
+                fn_constructor_args=(self, backbone.fingerprint, as_examples),
                 compute=ray.data.ActorPoolStrategy(
                     min_size=1, max_size=len(rows), initial_size=max(min(at_hand, len(rows)), 1)
                 ),
                 num_cpus=1,
-                num_gpus=self.gpus_per_worker,
+                num_gpus=gpus,
             )
             try:
                 batches = results.iter_batches(batch_size=1, batch_format="pyarrow")
@@ -93,8 +125,7 @@ class Cluster:
                     chunk = ray.cloudpickle.loads(batch["result"][0].as_py())
                     if isinstance(chunk, ClassgraftError):
                         raise chunk
-                    if progress:
-                        progress(chunk.span)
+                    advance(chunk.span)
                     yield chunk.moved(index * size)
             except ray.exceptions.RayError as error:
                 reason = str(error).strip().splitlines()[-1]
@@ -112,9 +143,9 @@ def _anchored(item: AnyItem) -> AnyItem:
 
 
 class _Worker:
-    def __init__(self, open_model: Opener, fingerprint: str, steady: bool) -> None:
-        self._open, self._fingerprint, self._steady = open_model, fingerprint, steady
-        self._model: tuple[Extractor, Logits | None] | None = None
+    def __init__(self, cluster: Cluster, fingerprint: str, as_examples: bool) -> None:
+        self._cluster, self._fingerprint, self._as_examples = cluster, fingerprint, as_examples
+        self._model: Classifier | None = None
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         from ray import cloudpickle
@@ -126,9 +157,8 @@ class _Worker:
         return {"result": cloudpickle.dumps(result)}
 
     def _embed(self, items: list[AnyItem]) -> Embedded:
-        self._model = self._model or self._open()
-        extractor, logits = self._model
-        if extractor.backbone.fingerprint != self._fingerprint:
+        self._model = self._model or self._cluster.load()
+        if self._model.embedder.fingerprint != self._fingerprint:
             raise ModelError("the model has another backbone there. Give every node the same one.")
         with TemporaryDirectory() as scratch:
             local, failures = {}, {}
@@ -139,7 +169,7 @@ class _Worker:
                 except InputError as error:
                     failures[position] = item.name, str(error)
             chunk = Embedded.join(
-                extractor.stream(list(local.values()), steady=self._steady, logits=logits)
+                stream_locally(self._model, list(local.values()), as_examples=self._as_examples)
             )
         positions = np.array(list(local), int)[chunk.positions]
         unread = sorted(local.keys() - set(positions.tolist()))

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from classgraft.backends.base import Modality
 from classgraft.errors import ClassgraftError, InputError, SaveError
 from classgraft.readers import folders
-from classgraft.readers.inputs import Item, document_item, read_inputs
+from classgraft.readers.inputs import Item, as_list, document_item, read_inputs
 
 _ADDRESS = re.compile(r"(s3|gs|gcs|abfss?|hdfs|file)://")
 
@@ -35,11 +35,34 @@ class RemoteItem:
 AnyItem: TypeAlias = Item | RemoteItem
 
 
+class Address(str):
+    """A string that is meant as an address, and not as a text."""
+
+
+def sources(inputs: Any, modality: Modality) -> list[object]:
+    """List the inputs and mark the addresses. A text in a list is none: anyone may write it."""
+    may_be = modality == "image" or isinstance(inputs, str)
+    values = as_list(inputs)
+    return [Address(v) if may_be and isinstance(v, str) and is_address(v) else v for v in values]
+
+
+def read_items(sources: Sequence[object], modality: Modality) -> Sequence[AnyItem]:
+    if not any(isinstance(source, Address) for source in sources):
+        return read_inputs(sources, modality)
+    items: list[AnyItem] = []
+    for source in sources:
+        if isinstance(source, Address):
+            items += _read_remote(source, modality)
+        else:
+            items += read_inputs([source], modality)
+    return items
+
+
 def is_address(text: str) -> bool:
     return bool(_ADDRESS.match(text))
 
 
-def read_remote(address: str, modality: Modality) -> list[AnyItem]:
+def _read_remote(address: str, modality: Modality) -> list[AnyItem]:
     """List the images at or under an address. Texts are small, so they are read at once."""
     from pyarrow import fs
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from classgraft.bulk.remote import AnyItem, RemoteItem
 from classgraft.errors import InputError
-from classgraft.features.content import stamp
+from classgraft.features.content import Content, stamp
 from classgraft.features.embedded import Embedded
 from classgraft.features.parquet import read_embedded, write_embedded
 from classgraft.outputs import replacing
@@ -30,13 +30,10 @@ class Parts:
         self.resumed = 0
 
     def stream(
-        self,
-        embed: Callable[[Sequence[AnyItem]], Iterator[Embedded]],
-        progress: Callable[[int], None],
+        self, embed: Callable[[Sequence[AnyItem]], Iterator[Embedded]]
     ) -> Iterator[Embedded]:
         """Yield the chunks that are on disk, then those that `embed` makes of the other items."""
         for chunk in self._finished():
-            progress(chunk.span)
             yield chunk.moved(self.resumed)
             self.resumed += chunk.span
         done = 0
@@ -75,13 +72,16 @@ class Parts:
 
 
 def _mark(item: AnyItem) -> bytes:
-    """Return a digest that changes with the input, without reading it."""
+    """Return a digest that changes with the input, without reading a file."""
     state: object = None
     if isinstance(item, RemoteItem):
         state = item.stamp
     elif isinstance(item.value, Path):
         with suppress(OSError):
             state = stamp(item.value)
-    else:
+    elif isinstance(item.value, str):
         state = item.value
+    else:
+        with suppress(InputError):
+            state = Content.of(item).key
     return hashlib.sha256(ascii((item.name, state)).encode()).digest()[:16]

@@ -13,7 +13,7 @@ import numpy as np
 
 from classgraft import backends
 from classgraft.backends.base import Backend, Modality
-from classgraft.classifier import marking, supplying, teaching
+from classgraft.classifier.close_calls import Referee
 from classgraft.classifier.paper_refinement import fine_tuned
 from classgraft.classifier.scoring import Scorer
 from classgraft.core import paper
@@ -21,12 +21,14 @@ from classgraft.core.decision import TradeOff, shifted
 from classgraft.core.evidence import Grafts
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, SaveError, UnreadableInputsError, notify
+from classgraft.evidence import marking, supplying, teaching
 from classgraft.evidence.catalog import Catalog
 from classgraft.evidence.facts import add_classes
 from classgraft.evidence.state import Lasso, Recipe, State
 from classgraft.evidence.synthesis import Synthesis, synthesize
 from classgraft.features import Embedded
-from classgraft.features.embedder import Embedder
+from classgraft.features.embedder import Embedder, Inputs
+from classgraft.features.resolving import resolve, resolve_examples
 from classgraft.features.words import WordEmbedder
 from classgraft.names import listing
 from classgraft.outputs import check_output, replacing
@@ -62,6 +64,7 @@ class Classifier:
     state: State
     _rows: Synthesis
     _history: History = field(default_factory=History)
+    _referee: Referee = field(default_factory=Referee)
 
     @property
     def classes(self) -> list[str]:
@@ -76,6 +79,11 @@ class Classifier:
     def head(self) -> Head:
         """The head that scores, with a row per class and the shift applied."""
         return self._extended(self._balanced)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """Runs `head` over inputs that are resolved already."""
+        return Scorer(self.embedder, self.state, self.head, self._referee)
 
     @property
     def known_head(self) -> Head:
@@ -177,8 +185,9 @@ class Classifier:
             raise InputError("A teacher sorts unlabelled inputs. Pass those too.")
 
         state, embedder = self.state, self.embedder
+        multi_label = self.known_head.multi_label
         if inputs is not None:
-            inputs, rows = self._examples(inputs, labels)
+            given, rows = self._examples(inputs, labels)
             if by_gradient:
                 head = self._extended(self._rows.grafts)
                 backend, state, embedder = fine_tuned(
@@ -186,23 +195,27 @@ class Classifier:
                     state,
                     embedder,
                     head,
-                    inputs,
+                    given,
                     rows,
                     lr=lr,
                     seed=seed,
                     tune_backbone=tune_backbone,
                 )
-                return replace(self, _backend=backend, embedder=embedder).with_state(state)
-            examples = embedder.embed_all(inputs, steady=True)
-            state = marking.with_examples(state, embedder, examples, rows)
-            state = marking.with_crops(state, embedder, inputs, examples, rows)
+                tuned = replace(self, _backend=backend, embedder=embedder, _referee=Referee())
+                return tuned.with_state(state)
+            examples = embedder.embed_all(given)
+            state = marking.with_examples(state, embedder, examples, rows, multi_label=multi_label)
+            state = marking.with_crops(state, embedder, given, examples, rows)
         if negatives:
-            state = marking.with_negatives(state, embedder, negatives)
+            wrong = {name: self._inputs(group) for name, group in negatives.items()}
+            state = marking.with_negatives(state, embedder, wrong, multi_label=multi_label)
         if unlabelled is not None:
             if isinstance(unlabelled, str):  # One text is no pool.
                 unlabelled = existing_path(unlabelled, "Pass a folder, a table or a list.")
-            known = self._backend.head
-            state = teaching.with_pool(known, state, embedder, self._words, unlabelled, teacher)
+            if not isinstance(teacher, teaching.Teacher | None):
+                teacher = str(teacher)
+            pool = self._inputs(unlabelled)
+            state = teaching.with_pool(self.known_head, state, embedder, self._words, pool, teacher)
         return self.with_state(state)
 
     def balance(
@@ -227,7 +240,11 @@ class Classifier:
         if not self.state.recipes:
             raise InputError("The model has no added class to balance. Add one first.")
         if shift is None:
-            shift = self._shift_for(inputs, labels, max_known_loss)
+            if max_known_loss is not None and not max_known_loss >= 0:
+                raise InputError(
+                    f"max_known_loss is {max_known_loss}. It must be 0 points or more."
+                )
+            shift = self._shift_for(*self._examples(inputs, labels), max_known_loss)
         if not (isinstance(shift, Real) and math.isfinite(shift)):
             raise InputError(f"The shift is {shift!r}. It must be a finite number.")
         return replace(self, state=replace(self.state, shift=float(shift)))
@@ -239,7 +256,9 @@ class Classifier:
 
     def forget(self, inputs: Any) -> "Classifier":
         """Take examples, negatives and unlabelled inputs back, as if they had never been given."""
-        return self.with_state(marking.without_inputs(self.state, self.embedder, inputs))
+        return self.with_state(
+            marking.without_inputs(self.state, self.embedder, self._inputs(inputs))
+        )
 
     def with_state(self, state: State) -> "Classifier":
         """Return the classifier whose added rows are made from `state`. Every edit ends here."""
@@ -254,15 +273,15 @@ class Classifier:
 
     def embed(self, inputs: Any) -> Embedded:
         """Return the backbone's features, which every method accepts in place of the inputs."""
-        return self.embedder.embed(inputs)
+        return self.embedder.embed(self._inputs(inputs))
 
     def embed_each(self, inputs: Any) -> Iterator[Embedded]:
         """Like `embed`, but yield the features in order, a chunk at a time."""
-        return self.embedder.stream(inputs)
+        return self.embedder.stream(self._inputs(inputs))
 
     def scores(self, inputs: Any) -> Array:
         """Return logits, (inputs, classes)."""
-        return self._scorer.logits(inputs)
+        return self.scorer.logits(self._inputs(inputs))
 
     def predict(self, inputs: Any, *, top: int = 1) -> list[Prediction]:
         """Return the `top` likeliest classes of each input.
@@ -279,11 +298,11 @@ class Classifier:
 
     def predict_each(self, inputs: Any, *, top: int = 1) -> Iterator[Prediction]:
         """Like `predict`, but yield each answer as it is ready."""
-        return self._scorer.predictions(inputs, top)
+        return self.scorer.predictions(self._inputs(inputs), top)
 
     def search(self, name: str, inputs: Any, *, top: int = 20) -> list[Match]:
         """Return the inputs most likely to show a class, best first."""
-        return self._scorer.matches(self.catalog.index.find(str(name)), inputs, top)
+        return self.scorer.matches(self.catalog.index.find(str(name)), self._inputs(inputs), top)
 
     def evaluate(
         self, inputs: Any, labels: Any = None, *, against: "Classifier | None" = None
@@ -292,10 +311,10 @@ class Classifier:
         if not isinstance(against, Classifier | None):
             raise InputError(f"against is {against!r}. Pass a classifier, as load gives.")
         inputs, rows = self._examples(inputs, labels)
-        evaluation = self._scorer.evaluation(inputs, rows)
+        evaluation = self.scorer.evaluation(inputs, rows)
         if against is None:
             return evaluation
-        answers = against._scorer.contest(inputs).winners(against.shift)
+        answers = against.scorer.contest(inputs).winners(against.shift)
         return replace(evaluation, against=evaluation.compare(against.catalog.names, answers))
 
     def explain(self, name: str) -> Explanation:
@@ -353,30 +372,26 @@ class Classifier:
     def _balanced(self) -> Grafts:
         return shifted(self._backend.head, self._rows.grafts, self.shift)
 
-    @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self.embedder, self.state, self.head)
-
     def _extended(self, grafts: Grafts) -> Head:
         rounded = self._backend.representable
         head = self._backend.head.extended(rounded(grafts.weights), rounded(grafts.bias))
         head.weights.flags.writeable = head.bias.flags.writeable = False
         return head
 
-    def _examples(self, inputs: Any, labels: Any) -> tuple[Any, Array]:
-        inputs, names = self.embedder.labelled(inputs, labels)
-        return inputs, marking.class_rows(self.catalog, names)
+    def _inputs(self, inputs: Any) -> Inputs:
+        return resolve(self.embedder, inputs)
 
-    def _shift_for(self, inputs: Any, labels: Any, max_known_loss: float | None) -> float:
-        if max_known_loss is not None and not max_known_loss >= 0:
-            raise InputError(f"max_known_loss is {max_known_loss}. It must be 0 points or more.")
-        inputs, rows = self._examples(inputs, labels)
+    def _examples(self, inputs: Any, labels: Any) -> tuple[Inputs, Array]:
+        given, names = resolve_examples(self.embedder, inputs, labels)
+        return given, marking.class_rows(self.catalog, names)
+
+    def _shift_for(self, inputs: Inputs, rows: Array, max_known_loss: float | None) -> float:
         n_known = self.catalog.n_known
         if not (rows < n_known).any():
             raise InputError("Balancing needs inputs of known classes, to see what they lose.")
         if max_known_loss is None and not (rows >= n_known).any():
             raise InputError("Give inputs of added classes too, or set max_known_loss.")
-        return TradeOff.of(self._scorer.contest(inputs), rows, n_known).best_shift(max_known_loss)
+        return TradeOff.of(self.scorer.contest(inputs), rows, n_known).best_shift(max_known_loss)
 
 
 def _recipe(method: str, alpha: float | None, positive: bool) -> Recipe:

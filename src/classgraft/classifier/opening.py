@@ -26,6 +26,7 @@ from classgraft.evidence.marks import Marks
 from classgraft.evidence.state import State
 from classgraft.evidence.synthesis import Synthesis, synthesize
 from classgraft.features.embedder import Embedder
+from classgraft.features.resolving import resolve_examples
 from classgraft.features.words import SHIPPED_ENCODER, TEXT_ENCODER, WordEmbedder, pinned
 from classgraft.names import ClassIndex, listing, unique_names
 from classgraft.readers.classes import read_knowledge, read_names
@@ -153,10 +154,10 @@ def fit(
     check_method(method)
     opened = None if backbone is None else backends.open_backbone(backbone, device=device)
     source = Embedder(opened, None, cache, precision)
-    inputs, typed = source.labelled(inputs, labels)
+    inputs, typed = resolve_examples(source, inputs, labels)
     names, rows = _distinct_classes(typed)
     catalog = _catalog(names, opened, knowledge, encoder)
-    features = source.embed_all(inputs, steady=True).features
+    features = source.embed_all(inputs).features
     catalog = _sharing(catalog, shared_space, features.shape[1])
 
     learned: dict[str, Any] = {}
@@ -183,7 +184,7 @@ def _fresh(
 
 def _source(backend: Backend, cache: bool, precision: str) -> Embedder:
     head = backend.head
-    return Embedder(backend.backbone, head.width, cache, precision, head.multi_label)
+    return Embedder(backend.backbone, head.width, cache, precision)
 
 
 def _catalog(

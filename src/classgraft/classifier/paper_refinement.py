@@ -1,17 +1,17 @@
 """The paper's refinement: gradient steps on the added rows and, if asked, on the backbone."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from classgraft.backends.base import Backend
-from classgraft.classifier import backbone_training, marking
+from classgraft.classifier import backbone_training
 from classgraft.core import paper
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, notify
+from classgraft.evidence import marking
 from classgraft.evidence.state import State
-from classgraft.features.embedder import Embedder
+from classgraft.features.embedder import Embedder, Inputs, items_for
 
 
 def fine_tuned(
@@ -19,7 +19,7 @@ def fine_tuned(
     state: State,
     embedder: Embedder,
     head: Head,
-    inputs: Any,
+    inputs: Inputs,
     rows: Array,
     *,
     lr: float | None,
@@ -31,21 +31,21 @@ def fine_tuned(
     if not (rows >= n_known).any():
         raise InputError("Fine-tuning needs an example of an added class, and none was given.")
     if tune_backbone:
-        inputs = embedder.items(inputs, "Tuning the backbone")
-    examples = embedder.embed_all(inputs, steady=True)
+        inputs = items = items_for("Tuning the backbone", inputs)
+    examples = embedder.embed_all(inputs)
     features = state.transform(examples.features)
     if tune_backbone:
         module, head = backbone_training.tune_backbone(
-            embedder.reader, state.transform, head, n_known, inputs, rows, lr=lr, seed=seed
+            embedder.reader, state.transform, head, n_known, items, rows, lr=lr, seed=seed
         )
         backend = backend.with_tuned_backbone(module)
         embedder, state = replace(embedder, backbone=backend.backbone), state.on_another_backbone()
-        examples = embedder.embed_all(inputs, steady=True)
+        examples = embedder.embed_all(inputs)
         _report_drift(backend.head, features, state.transform(examples.features))
     else:
         head = paper.fine_tune(head, n_known, features, rows, lr=lr, seed=seed)
 
-    state = marking.with_examples(state, embedder, examples, rows)
+    state = marking.with_examples(state, embedder, examples, rows, multi_label=head.multi_label)
     tuned = np.column_stack([head.weights[n_known:], head.bias[n_known:]]).astype(np.float64)
     recipes = (replace(r, tuned=row) for r, row in zip(state.recipes, tuned, strict=True))
     return backend, replace(state, recipes=tuple(recipes)), embedder

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 
+from classgraft.classifier.close_calls import Referee
 from classgraft.core import accuracy
 from classgraft.core.decision import Contest
 from classgraft.core.head import Array, Head, sigmoid
 from classgraft.errors import InputError, UnreadableInputsError, notify
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
-from classgraft.features.embedder import Embedder
+from classgraft.features.embedder import Embedder, Inputs
 from classgraft.names import listing
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.predictions import Guess, Match, Prediction
@@ -25,12 +25,18 @@ class Scorer:
     embedder: Embedder
     state: State
     head: Head
+    referee: Referee
 
-    def logits(self, inputs: Any) -> Array:
+    def features(self, inputs: Inputs) -> Iterator[Embedded]:
+        """Yield rough features, with exact ones for the inputs that are close under this head."""
+        for chunk in self.embedder.chunks(inputs, rough=True):
+            yield self.referee.settled(chunk, self._logits)
+
+    def logits(self, inputs: Inputs) -> Array:
         parts = [logits for _, logits in self._scored(inputs)]
         return np.concatenate(parts) if parts else np.empty((0, len(self.head)), np.float32)
 
-    def predictions(self, inputs: Any, top: int) -> Iterator[Prediction]:
+    def predictions(self, inputs: Inputs, top: int) -> Iterator[Prediction]:
         _check_top(top)
         names = self.state.catalog.names
         for chunk, logits in self._scored(inputs):
@@ -39,7 +45,7 @@ class Scorer:
             for name, rows, odds in zip(chunk.names, best.tolist(), chances.tolist(), strict=True):
                 yield Prediction(name, tuple(map(Guess, (names[row] for row in rows), odds)))
 
-    def matches(self, row: int, inputs: Any, top: int) -> list[Match]:
+    def matches(self, row: int, inputs: Inputs, top: int) -> list[Match]:
         _check_top(top)
         best: list[Match] = []
         try:
@@ -60,10 +66,10 @@ class Scorer:
             notify(f"Skipped inputs that cannot be read: {listing(names, most=50)}.")
         return _strongest(best, top)
 
-    def contest(self, inputs: Any) -> Contest:
+    def contest(self, inputs: Inputs) -> Contest:
         return _joined([self._contest(logits) for _, logits in self._scored(inputs)])
 
-    def evaluation(self, inputs: Any, labels: Array) -> Evaluation:
+    def evaluation(self, inputs: Inputs, labels: Array) -> Evaluation:
         present = np.unique(labels)
         names: list[str] = []
         contests, odds = [], []
@@ -86,10 +92,10 @@ class Scorer:
     def _logits(self, features: Array) -> Array:
         return self.head.logits(self.state.transform(features))
 
-    def _scored(self, inputs: Any) -> Iterator[tuple[Embedded, Array]]:
+    def _scored(self, inputs: Inputs) -> Iterator[tuple[Embedded, Array]]:
         """Yield all that can be read, then raise for whatever could not."""
         failures = []
-        for chunk in self.embedder.stream(inputs, logits=self._logits):
+        for chunk in self.features(inputs):
             failures += chunk.failures
             if len(chunk):
                 yield chunk, self._logits(chunk.features)

@@ -112,7 +112,6 @@ def predict(
       classgraft predict intents "my card has not arrived"
     """
     from classgraft import UnreadableInputsError
-    from classgraft.features.embedder import Stream
     from classgraft.outputs import check_table_suffix
 
     if output:
@@ -121,7 +120,7 @@ def predict(
     classifier = options.load(model)
     given: Any = files.inputs(classifier, inputs)
     if ray:
-        given = Stream(embed.on_cluster(classifier, model, given, ray))
+        given = embed.cluster(ray, model).features(given)
     failures: list[tuple[str, str]] = []
 
     def readable() -> Iterator["Prediction"]:

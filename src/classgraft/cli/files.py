@@ -11,9 +11,11 @@ if TYPE_CHECKING:
 
 
 def inputs(classifier: "Classifier", arguments: Sequence[str]) -> list[str | Path]:
+    from classgraft.bulk.remote import Address, is_address
     from classgraft.readers.inputs import from_arguments
 
-    return from_arguments(arguments, classifier.modality)
+    given = from_arguments(arguments, classifier.modality)
+    return [Address(value) if is_address(str(value)) else value for value in given]
 
 
 def check_output(name: str) -> None:

@@ -119,7 +119,8 @@ def as_keys(hashes: Iterable[bytes]) -> Array:
     return np.frombuffer(b"".join(h[:KEY_BYTES] for h in hashes), np.uint8).reshape(-1, KEY_BYTES)
 
 
-def key_bytes(embedded: Embedded) -> Array:
-    """Each input's digest, (inputs, KEY_BYTES). A bare feature row is its own content."""
-    pairs = zip(embedded.keys, embedded.features, strict=True)
+def key_bytes(embedded: Embedded, rows: Iterable[int] | None = None) -> Array:
+    """The digests of all inputs or of `rows`, (n, KEY_BYTES). A bare row is its own content."""
+    rows = range(len(embedded)) if rows is None else rows
+    pairs = ((embedded.keys[row], embedded.features[row]) for row in rows)
     return as_keys(bytes.fromhex(key) if key else bytes(digests(row[None])) for key, row in pairs)

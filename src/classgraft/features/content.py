@@ -3,15 +3,13 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from classgraft.backends.preprocessing.images import ImagePreprocessing
 from classgraft.errors import InputError
-
-if TYPE_CHECKING:
-    from classgraft.readers.inputs import Item
+from classgraft.readers.inputs import Item
 
 _BLOCK = 2**16
 # A reduced JPEG keeps twice the pixels that the resize asks for. With fewer, answers change.
@@ -28,12 +26,12 @@ def stamp(path: Path) -> tuple[int, ...]:
 class Content:
     """An input with the digest of its bytes, its pixels or its text."""
 
-    item: "Item"
+    item: Item
     key: str
     stamp: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, item: "Item") -> "Content":
+    def of(cls, item: Item) -> "Content":
         if isinstance(item.value, str):
             return cls(item, hashlib.sha256(item.value.encode(errors="surrogatepass")).hexdigest())
         if not isinstance(item.value, Path):
@@ -79,5 +77,5 @@ def is_reduced(opened: Any) -> bool:
     return isinstance(getattr(opened, "info", {}).get("box"), tuple)
 
 
-def _unreadable(item: "Item", error: OSError) -> InputError:
+def _unreadable(item: Item, error: OSError) -> InputError:
     return InputError(f"Cannot read {item.name}: {error.strerror}.")

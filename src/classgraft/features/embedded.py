@@ -1,6 +1,6 @@
 """Features together with the inputs that they came from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,19 +40,6 @@ class Embedded:
     def moved(self, offset: int) -> "Embedded":
         """Return this as it stands after `offset` more inputs."""
         return replace(self, positions=self.positions + offset)
-
-    def take(self, indices: Sequence[int] | Array) -> "Embedded":
-        """Return these rows, by index or by mask, with their positions and without failures."""
-        rows = np.arange(len(self))[np.asarray(indices) if len(indices) else []]
-        return replace(
-            self,
-            features=self.features[rows],
-            names=[self.names[row] for row in rows],
-            keys=[self.keys[row] for row in rows],
-            failures=[],
-            positions=np.asarray(self.positions)[rows],
-            labels=None if self.labels is None else [self.labels[row] for row in rows],
-        )
 
     @classmethod
     def join(cls, chunks: Iterable["Embedded"]) -> "Embedded":

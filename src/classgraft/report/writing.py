@@ -10,7 +10,7 @@ from typing import Any
 
 from classgraft.classifier.model import Classifier
 from classgraft.errors import InputError, SaveError, notify
-from classgraft.features.embedder import are_features
+from classgraft.features.resolving import as_features
 from classgraft.names import listing
 from classgraft.outputs import replacing
 from classgraft.readers.examples import read_examples
@@ -89,7 +89,7 @@ def _wanted(explanations: Sequence[Explanation]) -> dict[str, int]:
 
 def _measured_items(classifier: Classifier, evaluation: Evaluation, inputs: Any) -> list[Item]:
     """Read the examples again, unless they were features or came from standard input."""
-    if classifier.modality is None or are_features(inputs) or "-" in as_list(inputs):
+    if classifier.modality is None or as_features(None, inputs) or "-" in as_list(inputs):
         return []
     items, _ = read_examples(inputs, None, classifier.modality)
     return items if [item.name for item in items] == evaluation.inputs else []

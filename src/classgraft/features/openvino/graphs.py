@@ -18,8 +18,6 @@ from classgraft import cache
 from classgraft.backends.base import Backbone, Batch
 from classgraft.core.head import Array
 
-#: The error that a float32 graph may make, as a share of the features' length.
-ROUNDING = 1e-4
 _REFUSED = b""
 
 

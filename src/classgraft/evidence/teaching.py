@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from classgraft import backends
-from classgraft.classifier.marking import marks_of
 from classgraft.core import auto
 from classgraft.core.evidence import Lesson
 from classgraft.core.head import Array, Head, unit
@@ -15,10 +14,10 @@ from classgraft.core.sampling import even_sample
 from classgraft.core.selection import likeliest
 from classgraft.errors import InputError, ModelError, notify
 from classgraft.evidence.catalog import Catalog
-from classgraft.evidence.marks import Marks, places
+from classgraft.evidence.marks import Marks, key_bytes, places
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
-from classgraft.features.embedder import Embedder
+from classgraft.features.embedder import Embedder, Inputs, items_for
 from classgraft.features.words import WordEmbedder, pinned
 from classgraft.names import listing
 from classgraft.readers.inputs import read_features
@@ -40,14 +39,19 @@ class Teacher:
 
 
 def with_pool(
-    known: Head, state: State, embedder: Embedder, words: WordEmbedder, inputs: Any, teacher: Any
+    known: Head,
+    state: State,
+    embedder: Embedder,
+    words: WordEmbedder,
+    inputs: Inputs,
+    teacher: Teacher | str | None,
 ) -> State:
     """Return the state with a sample of `inputs`, and with what a teacher makes of them."""
     if not state.recipes:
         raise InputError("Unlabelled inputs can only improve added classes. Add a class first.")
-    if teacher is not None and not isinstance(teacher, Teacher):
-        inputs = embedder.items(inputs, "A teacher")
-        teacher = _open_teacher(str(teacher), embedder, words)
+    if isinstance(teacher, str):
+        items = items_for("A teacher", inputs)
+        eyes, tower = _open_teacher(teacher, embedder, words)
     pool = embedder.embed(inputs)
     if pool.failures:
         names = [name for name, _ in pool.failures]
@@ -68,15 +72,14 @@ def with_pool(
         if isinstance(teacher, Teacher):
             name, views = None, _stored_views(teacher, pool, seen, state.catalog)
         else:
-            eyes, tower = teacher
-            shown = eyes.embed_all([inputs[position] for position in pool.positions[seen]])
+            shown = eyes.embed_all([items[position] for position in pool.positions[seen]])
             name, views = pinned(tower.source), (shown.features, tower.embed(state.catalog.entries))
-        marks = marks_of(state, pool.take(seen), 0)
+        marks = _sample(state, pool, seen)
         lesson = Lesson(marks.features, marks.keys, *map(unit, views))
         state = replace(state, lesson=_joined(state.lesson, lesson), teacher=name)
 
     room = state.pool_size * 4 // 3
-    marks = marks_of(state, pool.take(even_sample(pool.features, room)), 0)
+    marks = _sample(state, pool, even_sample(pool.features, room))
     marks = (state.pool or Marks.none(known.width)).updated(marks, embedder.tolerance)
     return replace(state, pool=marks.take(even_sample(marks.features, room)))
 
@@ -90,6 +93,11 @@ def with_late_classes(state: State, words: WordEmbedder) -> State:
     if state.teacher:
         vectors = replace(words, source=state.teacher).embed(late)
     return replace(state, lesson=replace(lesson, classes=np.concatenate([lesson.classes, vectors])))
+
+
+def _sample(state: State, pool: Embedded, rows: Array) -> Marks:
+    features, labels = pool.features[rows].astype(np.float32), np.zeros(len(rows), np.int64)
+    return Marks(features, state.salted(key_bytes(pool, rows)), labels, labels > 0)
 
 
 def _joined(earlier: Lesson | None, later: Lesson) -> Lesson:

@@ -1,11 +1,15 @@
 """Which answers a shortcut, such as bfloat16 or a reduced decode, may have changed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from classgraft.core.head import Array
+from classgraft.features.embedded import Embedded
+from classgraft.features.extractor import RoughChunk, Vectors
 
 Logits: TypeAlias = Callable[[Array], Array]
 
@@ -13,6 +17,27 @@ Logits: TypeAlias = Callable[[Array], Array]
 RISK = 0.001
 # The error is measured on at least three inputs, and on one in 64 of a long job.
 _FEWEST, _ONE_IN, _REMEMBERED = 3, 64, 32
+
+
+class Referee:
+    """Asks again for the inputs that are close. Every head on one backbone may share it."""
+
+    def __init__(self) -> None:
+        self._shortcuts: dict[str, Shortcut] = defaultdict(Shortcut)
+
+    def settled(self, chunk: RoughChunk, logits: Logits) -> Embedded:
+        """Return features whose top class under `logits` no shortcut has changed."""
+        checked: Vectors = {}
+        for name, rough in chunk.shortcuts.items():
+            if rough:
+                checked |= chunk.cached(rough)
+                for keys in self._shortcuts[name].close_calls(rough, checked, logits):
+                    checked |= chunk.exact(keys)
+        embedded = chunk.embedded
+        if not checked:
+            return embedded
+        rows = map(checked.get, embedded.keys, embedded.features)
+        return replace(embedded, features=np.array(list(rows), np.float32))
 
 
 class Shortcut:

@@ -11,11 +11,9 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import classgraft as cg
-from classgraft.bulk.cluster import Cluster, connected
+from classgraft.bulk.cluster import connected
 from classgraft.bulk.remote import shown
 from classgraft.cli import main
-from classgraft.features import Embedded, Extractor
-from classgraft.readers.inputs import read_inputs
 from tests import models
 
 
@@ -48,27 +46,28 @@ def test_local_ray_listens_on_loopback_and_starts_no_api_server(ray):
 
 
 def test_a_killed_worker_loses_nothing(ray, model_file, photos, tmp_path):
-    image_backbone = cg.load(model_file).embedder.reader
-    killed = tmp_path / "killed"
+    model, killed = cg.load(model_file), tmp_path / "killed"
 
-    def open_doomed():
-        backbone = cg.load(model_file).embedder.reader
-        run, calls = backbone.run, []
+    class Doomed(cg.Cluster):
+        def load(self):
+            model = super().load()
+            backbone = model.embedder.backbone
+            run, calls = backbone.run, []
 
-        def run_until_killed(batch):
-            calls.append(None)
-            if len(calls) == 5 and not killed.exists():
-                killed.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-            return run(batch)
+            def run_until_killed(batch):
+                calls.append(None)
+                if len(calls) == 5 and not killed.exists():
+                    killed.touch()
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return run(batch)
 
-        backbone.run = run_until_killed
-        return Extractor(backbone, cache=False), None
+            backbone.run = run_until_killed
+            return model
 
     (photos / "070.png").write_bytes(b"")
-    items = read_inputs(photos, "image")
-    found = Embedded.join(Cluster("local", image_backbone, open_doomed).stream(items))
-    expected = Embedded.join(Extractor(image_backbone).stream(items))
+    output = tmp_path / "a.parquet"
+    cg.write_features(model, photos, output, cluster=Doomed("local", model_file, cache=False))
+    found, expected = model.embed(output), model.embed(photos)
     assert killed.exists()
     assert (found.keys, found.failures) == (expected.keys, expected.failures)
     assert found.positions.tolist() == expected.positions.tolist()

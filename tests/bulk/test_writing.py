@@ -1,4 +1,4 @@
-"""The embed and cache commands, and the Parquet that other commands read."""
+"""Features as Parquet, from Python and from the embed command, and the cache command."""
 
 import json
 import shutil
@@ -10,8 +10,9 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import classgraft as cg
+from classgraft.bulk.resuming import Parts
 from classgraft.cli import main
-from classgraft.features import Extractor
+from classgraft.features.extractor import Extractor
 from tests import models
 
 
@@ -74,7 +75,7 @@ def test_an_interrupted_run_resumes(image_model, photos, tmp_path, monkeypatch, 
     output = tmp_path / "a.parquet"
     output.write_text("earlier")
     command = ["embed", image_model, photos, "-o", output, "--no-cache", "--json"]
-    stream = Extractor.stream
+    stream = Extractor.chunks
 
     def interrupted(*arguments, **settings):
         chunks = stream(*arguments, **settings)
@@ -82,7 +83,7 @@ def test_an_interrupted_run_resumes(image_model, photos, tmp_path, monkeypatch, 
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Extractor, "stream", interrupted)
+        patch.setattr(Extractor, "chunks", interrupted)
         run(*command, status=1)
     assert output.read_text() == "earlier"
     if changed:
@@ -92,6 +93,29 @@ def test_an_interrupted_run_resumes(image_model, photos, tmp_path, monkeypatch, 
     model = cg.load(image_model, cache=False)
     assert_allclose(model.scores(output), model.scores(photos), atol=1e-4)
     assert not list(tmp_path.glob(".*"))
+
+
+def test_python_resumes_with_images_in_memory_by_their_pixels(image_model, tmp_path, monkeypatch):
+    model, images = cg.load(image_model, cache=False), models.images(12)
+    output = tmp_path / "a.parquet"
+    with monkeypatch.context() as patch:
+        patch.setattr(Parts, "remove", lambda self: None)
+        assert cg.write_features(model, images, output) == cg.Written(str(output), 12, 0, [])
+        assert cg.write_features(model, images, output).resumed == 12
+    images[0].paste("red", (0, 0, *images[0].size))
+    assert cg.write_features(model, images, output).resumed == 0
+    assert_allclose(model.scores(output), model.scores(images), atol=1e-4)
+    with pytest.raises(cg.SaveError):
+        cg.write_features(model, output, output)
+
+
+def test_texts_in_a_list_are_never_files_or_addresses(tmp_path):
+    (tmp_path / "a.csv").write_text("text,class\nmy card is lost,card lost\n")
+    model = cg.load(models.bert_folder(tmp_path / "intents"))
+    texts = [str(tmp_path / "a.csv"), f"file://{tmp_path}/a.csv"]
+    cg.write_features(model, texts, tmp_path / "a.parquet")
+    stored = model.embed(tmp_path / "a.parquet")
+    assert (stored.names, stored.labels) == (texts, None)
 
 
 def test_mistakes_are_refused_before_any_work(image_model, photos, tmp_path):

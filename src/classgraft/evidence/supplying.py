@@ -1,7 +1,6 @@
-"""Inputs that a model supplies itself: sentences about its classes, drawings and crops."""
+"""Inputs that a model supplies itself: sentences about its classes, and drawings."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from classgraft import cache
 from classgraft.backends.base import Backend
 from classgraft.core.evidence import Examples
-from classgraft.core.head import Array
 from classgraft.evidence.catalog import Entry
 from classgraft.evidence.marks import Marks, as_keys, places
 from classgraft.evidence.state import State
@@ -25,18 +23,6 @@ TEMPLATES = (
     "can you tell me about {}?",
     "i need help with {}",
 )
-#: The corners and the middle, as shares of an image. None is flipped, since a class may be
-#: the mirror image of another.
-CROPS = np.array(
-    [
-        (0, 0, 0.75, 0.75),
-        (0.25, 0, 1, 0.75),
-        (0, 0.25, 0.75, 1),
-        (0.25, 0.25, 1, 1),
-        (0.2, 0.2, 0.8, 0.8),
-    ]
-)
-_CROPPED_AT_ONCE = 32
 
 
 def supplied(backend: Backend, state: State, embedder: Embedder) -> State:
@@ -60,24 +46,6 @@ def _sentences_about(entry: Entry) -> list[str]:
     return [template.format(subject) for subject in subjects for template in TEMPLATES]
 
 
-def crop_features(embedder: Embedder, items: Sequence[Item]) -> Array:
-    """Return (items, crops, features)."""
-    from classgraft.readers.images import open_image
-
-    steps, parts = embedder.reader.image_preprocessing, []
-    at_least = 2 * int(np.max(steps.resize)) if steps else None
-    for start in range(0, len(items), _CROPPED_AT_ONCE):
-        crops = []
-        for item in items[start : start + _CROPPED_AT_ONCE]:
-            image = open_image(item.value, name=item.name, at_least=at_least)
-            image.info.clear()
-            boxes = CROPS * (image.size * 2)
-            boxes = np.c_[np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]
-            crops += [image.crop(tuple(box)) for box in boxes]
-        parts.append(embedder.embed_all(crops, steady=True).features)
-    return np.concatenate(parts).reshape(len(items), len(CROPS), -1)
-
-
 def _sentences(state: State, embedder: Embedder) -> Marks | None:
     about = [_sentences_about(entry) for entry in state.catalog.entries]
     texts = [text for some in about for text in some]
@@ -89,7 +57,8 @@ def _sentences(state: State, embedder: Embedder) -> Marks | None:
     features = np.empty((len(texts), earlier.features.shape[1]), np.float32)
     features[found >= 0] = earlier.features[found[found >= 0]]
     if missing := np.flatnonzero(found < 0).tolist():
-        features[missing] = embedder.embed_all([texts[n] for n in missing], steady=True).features
+        items = [Item(texts[n], texts[n]) for n in missing]
+        features[missing] = embedder.embed_all(items).features
     labels = np.arange(len(about)).repeat([len(some) for some in about])
     return Marks(features, keys, labels, np.zeros(len(keys), bool))
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from classgraft.classifier.supplying import crop_features
 from classgraft.core.head import Array
 from classgraft.errors import InputError, notify
 from classgraft.evidence.catalog import Catalog
 from classgraft.evidence.marks import Marks, digests, identities, key_bytes, matching, places
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
-from classgraft.features.embedder import Embedder
+from classgraft.features.crops import crop_features
+from classgraft.features.embedder import Embedder, Features, Inputs
 from classgraft.names import listing
 
 
@@ -23,9 +23,11 @@ def class_rows(catalog: Catalog, labels: Sequence[str]) -> Array:
     return np.array([rows[label] for label in labels], np.int64)
 
 
-def with_examples(state: State, embedder: Embedder, examples: Embedded, rows: Array) -> State:
+def with_examples(
+    state: State, embedder: Embedder, examples: Embedded, rows: Array, *, multi_label: bool
+) -> State:
     marks = marks_of(state, examples, rows)
-    if not embedder.multi_label:
+    if not multi_label:
         right = state.marks.take(~state.marks.wrong).joined(marks)
         inputs = identities(right.features, right.keys, embedder.tolerance)
         labels_of = np.bincount(np.unique(np.c_[inputs, right.labels], axis=0)[:, 0])
@@ -33,15 +35,15 @@ def with_examples(state: State, embedder: Embedder, examples: Embedded, rows: Ar
         if torn.any():
             names = list(dict.fromkeys(compress(examples.names, torn)))
             notify(f"An input has one class, so the latest replaces the other: {listing(names)}.")
-    return _with(state, embedder, marks)
+    return _with(state, embedder, marks, multi_label)
 
 
 def with_crops(
-    state: State, embedder: Embedder, inputs: Any, examples: Embedded, rows: Array
+    state: State, embedder: Embedder, inputs: Inputs, examples: Embedded, rows: Array
 ) -> State:
     """Add crops of those `examples` that show added classes, where `inputs` are their images."""
     chosen = np.flatnonzero(rows >= state.catalog.n_known)
-    if not len(chosen) or embedder.are_numbers(inputs) or embedder.reader.modality != "image":
+    if not len(chosen) or isinstance(inputs, Features) or embedder.reader.modality != "image":
         return state
     keys = state.salted(key_bytes(examples))
     chosen = chosen[np.unique(keys[chosen], axis=0, return_index=True)[1]]
@@ -55,16 +57,18 @@ def with_crops(
     return replace(state, crops=crops).marked(state.marks)
 
 
-def with_negatives(state: State, embedder: Embedder, negatives: Mapping[str, Any]) -> State:
+def with_negatives(
+    state: State, embedder: Embedder, negatives: Mapping[str, Inputs], *, multi_label: bool
+) -> State:
     for name, inputs in negatives.items():
         row = state.catalog.n_known + state.catalog.find_added(name)
-        embedded = embedder.embed_all(inputs, steady=True)
-        state = _with(state, embedder, marks_of(state, embedded, row, wrong=True))
+        embedded = embedder.embed_all(inputs)
+        state = _with(state, embedder, marks_of(state, embedded, row, wrong=True), multi_label)
     return state
 
 
-def without_inputs(state: State, embedder: Embedder, inputs: Any) -> State:
-    embedded = embedder.embed_all(inputs, steady=True)
+def without_inputs(state: State, embedder: Embedder, inputs: Inputs) -> State:
+    embedded = embedder.embed_all(inputs)
     given, found = marks_of(state, embedded, 0), np.zeros(len(embedded), bool)
 
     def without(held: Any, given: Marks = given, keys: Array | None = None) -> Any:
@@ -108,7 +112,6 @@ def marks_of(state: State, embedded: Embedded, rows: Array | int, *, wrong: bool
     )
 
 
-def _with(state: State, embedder: Embedder, marks: Marks) -> State:
+def _with(state: State, embedder: Embedder, marks: Marks, multi_label: bool) -> State:
     state = state.untuned(set(marks.labels.tolist()))
-    exclusive = not embedder.multi_label
-    return state.marked(state.marks.updated(marks, embedder.tolerance, exclusive=exclusive))
+    return state.marked(state.marks.updated(marks, embedder.tolerance, exclusive=not multi_label))
