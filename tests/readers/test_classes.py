@@ -85,7 +85,7 @@ FORMS = {
     "mapping.json": json.dumps(DESCRIBED, indent=2),
     "columns.json": json.dumps(pd.DataFrame(RECORDS).fillna("").to_dict("list")),
     "pandas.json": pd.DataFrame(RECORDS).to_json(),
-    "rows.json": json.dumps(ROWS),
+    "wrapped-mapping.json": json.dumps({"classes": DESCRIBED}),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
 }
 
@@ -283,8 +283,9 @@ def test_vectors_from_workbooks_json_and_python(file, workbook):
         ("t.csv", "name,description\n", "lists no class"),
         ("t.json", '{"x": [1, 2], "y": [1]}', r"\('y'\), column 'vector\[1\]' is empty"),
         ("t.json", '{"x": "a", "x": "b"}', "'x' twice"),
-        ("t.json", '{"0": "cat", "2": "dog"}', "numbers its classes"),
-        ("t.json", '["a",\n]', "line 2"),
+        ("t.json", '{"0": "cat", "2": "dog"}', "with no gaps"),
+        ("t.json", json.dumps(ROWS), "list of lists"),
+        ("t.json", '["a",\n// b\n]', "line 2"),
         ("t.json", "[" * 100_000, "nested too deeply"),
         ("t.xlsx", "PK\x03\x04cut", "damaged"),
     ],

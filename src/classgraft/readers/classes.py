@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,17 @@ from classgraft import limits
 from classgraft.errors import InputError, notify
 from classgraft.names import are_placeholders, listing
 from classgraft.readers.attributes import is_bookkeeping, read_attributes
-from classgraft.readers.files import STANDARD_INPUT, as_path, exists
+from classgraft.readers.class_names import document_names, line_names, no_names, ordered_names
+from classgraft.readers.files import STANDARD_INPUT, as_path, exists, source_name
 from classgraft.readers.inputs import as_list
 from classgraft.readers.tables import TABLE_SUFFIXES, Table, heading_key, read_table
-from classgraft.readers.tables.records import numbered_names
+from classgraft.readers.tables.records import (
+    entries_of,
+    from_entries,
+    is_words,
+    parse_json,
+    unwrapped,
+)
 from classgraft.readers.tables.table import Row, heading_or_entry
 
 NAME_HEADINGS = (
@@ -27,13 +35,7 @@ NAME_HEADINGS = (
     *("names", "classnames", "classes", "labels"),
 )
 DESCRIPTION_HEADINGS = ("description", "classdescription", "descriptions", "desc", "definition")
-_ROW_HEADINGS = ("index", "idx", "classindex", "classid", "labelid", "id", "row", "label", "class")
-# `1: cat`, `1,cat` or `1 cat`, but not `1,5 l` or `1:2 scale`.
-_NUMBERED_LINE = re.compile(
-    r"(?P<number>\d{1,7})(?:(?P<mark>[:,;.)]\s+|[:,;](?!\d)|\t\s*|\s[-–]\s)|\s+)(?P<name>\S.*)"
-)
-# So many names do not start with each of the numbers up to their count by chance.
-_TOO_MANY_FOR_CHANCE = 10
+_ROW_HEADINGS = ("index", "idx", "classindex", "classid", "labelid", "id", "label", "class")
 _UNNAMED_NUMBER = re.compile(r".*\[\d+\]")
 
 
@@ -52,8 +54,10 @@ def read_knowledge(knowledge: Any) -> list[ClassFacts]:
     if is_table(knowledge):
         facts = _from_table(read_class_table(knowledge))
     else:
-        if hasattr(knowledge, "items") and not hasattr(knowledge, "columns"):
-            knowledge = _as_mapping(knowledge)
+        is_series = hasattr(knowledge, "items") and not hasattr(knowledge, "columns")
+        # A pandas Series maps names to descriptions, unless its index only counts.
+        if is_series and all(isinstance(name, str) for name, _ in knowledge.items()):
+            knowledge = dict(knowledge.items())
         entries = list(knowledge.items()) if isinstance(knowledge, Mapping) else as_list(knowledge)
         limits.check_class_count(len(entries), "The knowledge")
         facts = [_from_entry(entry) for entry in entries]
@@ -66,18 +70,11 @@ def read_knowledge(knowledge: Any) -> list[ClassFacts]:
 def read_names(source: Any) -> list[str]:
     """Read a name per row of a head, in row order. Names may repeat."""
     if isinstance(source, str | os.PathLike):
-        table = read_class_table(source)
-        names = table_names(table)
-        column = table.column(_ROW_HEADINGS)
-        if column is None or column == name_column(table):
-            return names
-        numbered = dict(zip(table.cells(column), names, strict=True))
-        # A table that someone sorted by name still says which row each name belongs to.
-        return (len(numbered) == len(names) and numbered_names(numbered)) or names
+        return _in_row_order(read_class_table(source))
     if isinstance(source, Mapping):
-        source = numbered_names(dict(source))
+        source = ordered_names(source)
     if source is None or isinstance(source, Set):
-        raise InputError("Give the class names as a list in row order, or map each row to a name.")
+        raise no_names("The value of classes")
     values = as_list(source)
     limits.check_class_count(len(values), "The list of names")
     return [_name(value) for value in values]
@@ -88,14 +85,14 @@ def is_table(value: Any) -> bool:
     if not isinstance(value, str):
         return isinstance(value, os.PathLike)
     path = as_path(value)
-    if path == STANDARD_INPUT or path.suffix.lower() in TABLE_SUFFIXES:
+    if path == STANDARD_INPUT or path.suffix.lower() in (*TABLE_SUFFIXES, ".yaml", ".yml"):
         return True
     # A folder of examples often has the name of its class.
     return bool(path.suffix or "/" in value) and exists(path) and not path.is_dir()
 
 
 def read_class_table(path: str | os.PathLike[str]) -> Table:
-    table = read_table(as_path(path), NAME_HEADINGS, limits.CLASS_TABLE_ROWS)
+    table = read_table(as_path(path), NAME_HEADINGS, limits.CLASS_TABLE_ROWS, _from_document)
     if not table.rows:
         raise InputError(f"{table.source} lists no class. Give each class a row.")
     limits.check_class_count(len(table.rows), table.source)
@@ -107,11 +104,10 @@ def table_names(table: Table) -> list[str]:
     names = table.filled(name_column(table), "name")
     # JSON keeps order and headings apart from names. Only lines and rows mix them.
     if table.header == ("",) and table.unit != "entry":
-        if heading_key(names[0]) in DESCRIPTION_HEADINGS:
-            raise heading_or_entry(
-                table.source, table.unit, Row(table.lines[0], names[:1]), ["name"]
-            )
-        names = _without_numbers(table, names)
+        if heading_key(names[0]) in (*DESCRIPTION_HEADINGS, *_ROW_HEADINGS):
+            first = Row(table.lines[0], names[:1])
+            raise heading_or_entry(table.source, table.unit, first, ["name"])
+        names = line_names([_name(name) for name in names], table.source, table.place(0))
         if all("\t" in name and not re.match(r"n\d{8}\t", name) for name in names):
             raise InputError(f"{table.source} has columns but no header. Head one 'name'.")
     # A line break or a no-break space in a name is an accident of the spreadsheet.
@@ -127,6 +123,54 @@ def name_column(table: Table) -> int:
         raise InputError(f"{table.source} has {listing(table.header)}, but no 'name'. Rename one.")
     # Beside `intent`, a `label` column often only numbers the classes.
     return next((c for c in chain([first], columns) if not are_placeholders(table.cells(c))), first)
+
+
+def _in_row_order(table: Table) -> list[str]:
+    """A table that someone sorted by name still says which row each name belongs to."""
+    names, column = table_names(table), table.column(_ROW_HEADINGS)
+    if column is None or column == name_column(table):
+        return names
+    by_row = dict(zip((c.removesuffix(".0") for c in table.cells(column)), names, strict=True))
+    rows = [str(row + ("0" not in by_row)) for row in range(len(names))]
+    if by_row.keys() == set(rows):
+        return [by_row[row] for row in rows]
+    if heading_key(table.header[column]).endswith(("index", "idx")):  # An id may be anything.
+        raise no_names(table.source)
+    return names
+
+
+def _from_document(text: str, path: Path, keys: Sequence[str]) -> Table | None:
+    source = source_name(path)
+    try:
+        whole = parse_json(text, path)
+    except InputError:
+        with suppress(InputError):  # A printed Python list may start as JSON does.
+            if names := document_names(text, path):
+                return from_entries(names, source)
+        raise
+    if whole is None:
+        return from_entries(names, source) if (names := document_names(text, path)) else None
+    value = unwrapped(whole)
+    entries = entries_of(value, keys) or ordered_names(value) or _records(value, source)
+    return from_entries(entries, source, is_bare=whole in (entries, *entries[:1]))
+
+
+def _records(value: Any, source: str) -> list[dict[str, Any]]:
+    """Read an object that maps each name to a description, a vector or an object of attributes."""
+    # A class may be called `name` or `label`, so one such key does not make a record.
+    if "name" in value and ("description" in value or len(value) == 1):
+        return [value]
+    records = []
+    for name, member in dict(value).items():
+        if isinstance(member, dict):
+            records.append({"name": name} | member)
+        elif isinstance(member, list) and not is_words(member) and np.isscalar(member[0]):
+            records.append({"name": name, "vector": member})
+        elif (member is None or is_words(member)) and name not in ("0", "1"):
+            records.append({"name": name, "description": member})
+        else:
+            raise no_names(source)
+    return records
 
 
 def _from_table(table: Table) -> list[ClassFacts]:
@@ -170,34 +214,6 @@ def _mention_unused(table: Table, used: set[str], described: int | None) -> None
             f"{table.source}: {listing(unused)} is not used. A class table's columns are "
             "'name', 'description', and attributes that hold numbers or yes and no."
         )
-
-
-def _without_numbers(table: Table, lines: list[str]) -> list[str]:
-    """Drop the numbers of a list such as `0 cat`, `1 dog`, but not of `1 star`, `2 stars`."""
-    matches = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
-    names = numbered_names({int(match["number"]): match["name"] for match in matches}) or []
-    is_count = 2 * len({name.rstrip("s") for name in names}) <= len(names)
-    if len(names) != len(lines) or len(lines) == 1 or is_count:
-        return lines
-    # After a mere space, a number may count something, as in `2 door` and `1 door cabrio`.
-    units = Counter(name.split()[0].casefold().rstrip("s") for name in names)
-    is_index = [int(match["number"]) for match in matches] == list(range(len(lines)))
-    if all(match["mark"] for match in matches) or (
-        (is_index or len(lines) >= _TOO_MANY_FOR_CHANCE) and 2 * max(units.values()) <= len(names)
-    ):
-        return names
-    raise InputError(
-        f"{table.place(0)}: the number in {lines[0]!r} may be part of the name, or its row. To "
-        f"keep the numbers, put 'name' above the list. To number the rows, write "
-        f"'{matches[0]['number']}: {matches[0]['name']}'."
-    )
-
-
-def _as_mapping(knowledge: Any) -> Any:
-    """A pandas Series maps names to descriptions, unless its index only counts."""
-    if isinstance(knowledge, Mapping) or not all(isinstance(k, str) for k, _ in knowledge.items()):
-        return knowledge
-    return dict(knowledge.items())
 
 
 def _from_entry(entry: Any) -> ClassFacts:

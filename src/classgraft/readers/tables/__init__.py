@@ -1,7 +1,7 @@
 """Reading a table as people save it: delimited text, a workbook, JSON, or a plain list."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from classgraft import limits
@@ -9,25 +9,31 @@ from classgraft.errors import InputError
 from classgraft.readers.decoding import decode
 from classgraft.readers.files import read_bytes, source_name
 from classgraft.readers.tables.delimited import from_text
-from classgraft.readers.tables.records import from_json
+from classgraft.readers.tables.records import JSON_SUFFIXES, from_json
 from classgraft.readers.tables.table import Table, heading_key
 from classgraft.readers.tables.workbook import from_workbook
 
 __all__ = ["TABLE_SUFFIXES", "Table", "heading_key", "read_table"]
 
-_JSON = (".json", ".jsonl", ".ndjson")
 _DELIMITED = (".csv", ".tsv")
 # The last few cannot be read, but a name that ends in one is a file and gets told so.
 TABLE_SUFFIXES = frozenset(
-    (*_JSON, *_DELIMITED, ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
+    (*JSON_SUFFIXES, *_DELIMITED, ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
 )
-_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^\n]*?"\s*:|\s*\[\s*"[^\n"]*"\s*[,\]]')
 _FILLED_LINE = re.compile(r"[^\s,;].*")
 _CODE_FENCE = re.compile(r"\A\s*```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
 
-def read_table(path: Path, keys: Sequence[str], most_rows: int = limits.TABLE_ROWS) -> Table:
-    """Read a table. `keys` are the headings that mark its header, the usual one first."""
+def read_table(
+    path: Path,
+    keys: Sequence[str],
+    most_rows: int = limits.TABLE_ROWS,
+    from_document: Callable[[str, Path, Sequence[str]], Table | None] = from_json,
+) -> Table:
+    """Read a table. `keys` are the headings that mark its header, the usual one first.
+
+    `from_document` reads a text that has a structure, and gives None for mere lines.
+    """
     source, data, suffix = source_name(path), read_bytes(path), path.suffix.lower()
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return from_workbook(data, source, keys)
@@ -35,8 +41,11 @@ def read_table(path: Path, keys: Sequence[str], most_rows: int = limits.TABLE_RO
         raise InputError(f"{source} is not a table. Give CSV, xlsx, JSON or a plain list.")
     if fenced := _CODE_FENCE.match(text):
         text = fenced[1]
-    if suffix in _JSON or _JSON_START.match(text[:4096]):
-        return from_json(text, source, keys, most_rows)
+    try:
+        if table := from_document(text, path, keys):
+            return table
+    except RecursionError as error:
+        raise InputError(f"{source} is nested too deeply to be a table.") from error
     lines = text.count("\n")
     limits.check_table_cells(lines, source)
     if lines > most_rows:  # A spreadsheet may pad its export with a million empty rows.
