@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax, softmax
 
 import classgraft as cg
 from classgraft.backends.options import Options
-from classgraft.backends.registry import open_with
+from classgraft.backends.registry import open_model
 from tests import models
 from tests.backends.families import (
     IMAGES,
@@ -134,7 +134,7 @@ def test_retired_rows_leave_the_graph_and_its_top_five(ending, tmp_path):
     graph.graph.initializer.append(numpy_helper.from_array(np.array([5]), "five"))
     graph.graph.node.append(helper.make_node("TopK", [logits, "five"], ["best", "top"]))
     graph.graph.output.append(helper.make_tensor_value_info("top", 7, ["n", 5]))
-    backend = open_with(graph, Options(classes=CLASSES, image_size=SIZE))
+    backend = open_model(graph, Options(classes=CLASSES, image_size=SIZE))
     head = backend.head.extended(backend.head.weights[:0], backend.head.bias[:0], [1, 4, 5])
     edited = backend.native(head, ["a", "b", "a"])
     onnx.checker.check_model(edited, full_check=True)

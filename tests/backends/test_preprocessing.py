@@ -10,7 +10,8 @@ from torchvision import models as torchvision_models
 from torchvision import transforms
 
 import classgraft as cg
-from classgraft.backends import ImagePreprocessing, bare
+from classgraft.backends import ImagePreprocessing
+from classgraft.backends.bare.models import BareBackend
 from classgraft.backends.preprocessing.processors import from_processor
 from classgraft.backends.preprocessing.transforms import from_transform
 from classgraft.core.head import Head
@@ -68,7 +69,7 @@ def test_a_training_transform_is_refused():
 
 @given(st.lists(st.floats(-1e4, 1e4, width=32), min_size=1))
 def test_rounded_rows_survive_bfloat16(values):
-    backend = bare(Head(np.eye(2, dtype=np.float32), np.zeros(2, np.float32)), ["a", "b"])
+    backend = BareBackend(Head(np.eye(2, dtype=np.float32), np.zeros(2, np.float32)), ["a", "b"])
     backend.precision = "bfloat16"
     rounded = backend.representable(np.array(values))
     assert_array_equal(torch.tensor(rounded).bfloat16().float(), rounded)

@@ -13,7 +13,7 @@ from sklearn.svm import SVC, LinearSVC
 
 import classgraft as cg
 from classgraft.backends.options import Options
-from classgraft.backends.registry import open_with
+from classgraft.backends.registry import open_model
 from tests import models
 from tests.backends.families import NEW, extended
 from tests.models import CLASSES, INTENTS, TEXTS
@@ -63,7 +63,7 @@ def test_integer_labels_need_names_and_stay_integers():
 @pytest.mark.parametrize("kept", [[1, 2, 4, 5], [2, 5]], ids=str)
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
 def test_retired_and_merged_rows_keep_the_old_top_answers(estimator, kept):
-    backend = open_with(estimator.fit(ROWS, LABELS), Options())
+    backend = open_model(estimator.fit(ROWS, LABELS), Options())
     head = backend.head.extended(backend.head.weights[:0], backend.head.bias[:0], kept)
     names = np.array(["zebra", "ant", "zebra", "moth"][: len(kept)])
     expected = names[estimator.decision_function(ROWS)[:, kept].argmax(axis=1)]
@@ -72,7 +72,7 @@ def test_retired_and_merged_rows_keep_the_old_top_answers(estimator, kept):
 
 def test_a_number_stays_with_its_class_and_is_never_given_out_again():
     estimator = LogisticRegression().fit(ROWS, np.repeat([2, 3, 5, 7, 11, 13], 12))
-    backend = open_with(estimator, Options(classes=CLASSES))
+    backend = open_model(estimator, Options(classes=CLASSES))
     head = backend.head.extended(backend.head.weights[:1], backend.head.bias[:1], [1, 2, 4])
     assert list(backend.native(head, ["a", "b", "a", "c"]).classes_) == [3, 3, 5, 14]
 

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose
 from safetensors.torch import save_file
 
 import classgraft as cg
-from classgraft import backends
+from classgraft.backends.options import Options
+from classgraft.backends.registry import open_model
 from tests import models
 from tests.backends.families import IMAGES, NEW, extended, timm_logits, timm_reload, vectors
 from tests.models import CLASSES, SIZE
@@ -206,7 +207,7 @@ def test_a_saved_model_opens_without_a_framework(tmp_path):
 
 def test_the_fingerprint_follows_the_backbone_and_its_preprocessing():
     def fingerprint(model, **options):
-        return backends.open_model(model, **options).backbone.fingerprint
+        return open_model(model, Options(**options)).backbone.fingerprint
 
     usual = fingerprint(models.timm_model())
     assert fingerprint(extended(models.timm_model()).native()) == usual

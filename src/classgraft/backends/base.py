@@ -1,42 +1,24 @@
 """What every model family provides. Importing this imports no framework."""
 
 import copy
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from classgraft.backends.preprocessing.base import Batch, Modality, Preprocessor
+from classgraft.backends.preprocessing.steps import ImagePreprocessing
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
 if TYPE_CHECKING:
     import torch
 
-    from classgraft.backends.preprocessing.images import ImagePreprocessing, Preprocessor
-
-Modality: TypeAlias = Literal["image", "text"]
-Batch: TypeAlias = dict[str, Array]
-
 _BATCH_SIZE = 32
-_LOADING_CODE = {
-    "classgraft": 'import classgraft as cg\n\nmodel = cg.load("{folder}")',
-    "timm": "import timm\n\n"
-    'model = timm.create_model("local-dir:{folder}", pretrained=True).eval()\n'
-    'classes = model.pretrained_cfg["label_names"]',
-    "image-classification": "from transformers import pipeline\n\n"
-    'model = pipeline("image-classification", "{folder}")',
-    "text-classification": "from transformers import pipeline\n\n"
-    'model = pipeline("text-classification", "{folder}")',
-    "onnx": 'import onnxruntime\n\nmodel = onnxruntime.InferenceSession("{folder}/model.onnx")',
-    "torch": "from safetensors.torch import load_file\n\n"
-    "# Load this into your own module, built with an output for every class.\n"
-    'state = load_file("{folder}/model.safetensors")',
-}
 
 
 class Backbone(ABC):
@@ -51,7 +33,7 @@ class Backbone(ABC):
     #: The preprocessing in a line for people, such as "resize to 235, centre crop 224, ...".
     preprocessing: str
     #: Set where an image model's preprocessing is a plain resize, crop and normalisation.
-    image_preprocessing: "ImagePreprocessing | None" = None
+    image_preprocessing: ImagePreprocessing | None = None
     #: The encoder whose text vectors lie in this backbone's feature space, if there is one.
     text_tower: str | None = None
     #: The device that the user asked for. None leaves the choice open.
@@ -59,13 +41,13 @@ class Backbone(ABC):
     #: Where the backbone first came from, for people.
     origin: str = "a backbone"
     #: Turns inputs into a batch. Unlike the attributes above, this may load the model.
-    preprocessor: "Preprocessor"
+    preprocessor: Preprocessor
     #: Set where the inputs are themselves rows of numbers, as for a pipeline with a scaler.
     row_width: int | None = None
     #: False where a saved folder could not hold the code, so that only features are read.
     runs: bool = True
 
-    def use(self, preprocessor: "Preprocessor") -> None:
+    def use(self, preprocessor: Preprocessor) -> None:
         self.preprocessor, self.preprocessing = preprocessor, preprocessor.description
         self.modality, self.image_preprocessing = preprocessor.modality, preprocessor.steps
         self.row_width = preprocessor.row_width
@@ -117,11 +99,12 @@ class Backbone(ABC):
         """Write an ONNX graph from a batch of any size to `features`."""
         raise ModelError(f"{self.origin} cannot be converted to ONNX.")
 
-    def write(self, folder: Path) -> dict[str, Any]:
-        """Write the backbone alone into an empty folder, and return the settings to open it."""
-        from classgraft.backends.onnx.models import write_backbone
+    def write(self, folder: Path) -> dict[str, Any] | None:
+        """Write the backbone alone into an empty folder, and return the settings to open it.
 
-        return write_backbone(self, folder)
+        None means that no library's files can hold it, so it has to be converted to ONNX.
+        """
+        return None
 
     def tuned(self, module: "torch.nn.Module") -> "Backbone":
         """Return this backbone with the weights of a trained copy of `module()`."""
@@ -158,6 +141,10 @@ class Backend(ABC):
     precision: str | None = None
     #: Which library, or which of its pipelines, loads a saved folder.
     loader: str = "classgraft"
+    #: The Python that loads it, where `{folder}` and `{file}` stand for its path.
+    loading: str = 'import classgraft as cg\n\nmodel = cg.load("{folder}")'
+    #: The kinds of single file that it can be saved as. A folder holds the first, if any.
+    suffixes: tuple[str, ...] = ()
 
     def representable(self, rows: Array) -> Array:
         """Round new weights or biases to what the model's dtype can hold."""
@@ -183,12 +170,20 @@ class Backend(ABC):
             "origin": self.origin,
             "loader": self.loader,
             "precision": self.precision,
+            "suffixes": list(self.suffixes),
             "backbone": self.backbone.summary() if self.backbone else None,
         }
 
+    def kept_rows(self, head: Head) -> Sequence[int]:
+        """Return the rows of the model's own head that come first in `head`. The rest are new."""
+        return range(len(self.head)) if head.own_rows is None else head.own_rows
+
     @abstractmethod
     def native(self, head: Head, classes: Sequence[str]) -> Any:
-        """Return a new object of the model's own library, with `head` in place of its own."""
+        """Return a new object of the model's own library, with `head` in place of its own.
+
+        `head` may lack some of the model's rows, and several of `classes` may be the same.
+        """
 
     @abstractmethod
     def write(self, folder: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
@@ -197,10 +192,15 @@ class Backend(ABC):
         Returns the JSON settings that `backends.reopen` needs to open them again.
         """
 
-    def loading_code(self, folder: str) -> str:
-        """Return the Python that loads a saved folder, for its model card."""
-        return _LOADING_CODE[self.loader].format(
-            folder=json.dumps(folder, ensure_ascii=False)[1:-1]
+    def write_file(self, path: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
+        """Like `write`, but to `path` alone, which is `model` and one of `suffixes`."""
+        return self.write(path.parent, head, classes)
+
+    def loading_code(self, name: str) -> str:
+        """Return the Python that loads the saved folder or file `name`, for its model card."""
+        inner = f"{name}/model{''.join(self.suffixes[:1])}"
+        return self.loading.format(
+            folder=name, file=name if name.lower().endswith(self.suffixes) else inner
         )
 
 

@@ -5,24 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from classgraft.backends.options import Options
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, ModelError
 from classgraft.names import are_placeholders
 
-#: Stands for the names where a caller has them already, as for a saved model.
-ANY_NAMES: Sequence[str] = ["any"]
-
 
 def named(
-    head: Head, given: Sequence[str] | None, own: Sequence[str] | None, origin: str
+    head: Head, options: Options, own: Sequence[str] | None, origin: str
 ) -> tuple[Head, tuple[str, ...]]:
     """Return the head with a name per row: the user's names, or else the model's own.
 
-    One logit for two classes becomes two rows with the same odds.
+    One logit for two classes becomes two rows with the same odds. The files of a saved model
+    are taken as they are, since its classes were named before it was saved.
     """
-    if given is ANY_NAMES:
-        return head, ()
-    binary = len(head) == 1
+    if options.saved is not None:
+        return head, tuple(own or ())
+    given, binary = options.classes, len(head) == 1
     if given is None:
         fits = own is not None and len(own) in ({1, 2} if binary else {len(head)})
         if own is None or not fits or are_placeholders(own):

@@ -1,5 +1,6 @@
-"""Opening what a backend wrote. No framework is imported until something needs the weights."""
+"""Writing a model, and opening it again. No framework is imported until the weights are needed."""
 
+import copy
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from classgraft.backends.bare.models import BACKBONE_FOLDER, TEXT_TOWER_FOLDER, BareBackend
-from classgraft.backends.base import Backbone, Backend, Batch
-from classgraft.backends.hub import explained, locate, read_json
-from classgraft.backends.labels import ANY_NAMES
-from classgraft.backends.options import Options
-from classgraft.backends.preprocessing.images import ImagePreprocessing, Preprocessor
-from classgraft.backends.registry import open_backbone, open_with
+from classgraft.backends.base import Backbone, Backend
+from classgraft.backends.families import FAMILIES
+from classgraft.backends.hub import explained, read_json
+from classgraft.backends.options import NORMALISING, Options
+from classgraft.backends.preprocessing.base import Batch, Preprocessor
+from classgraft.backends.preprocessing.steps import ImagePreprocessing
+from classgraft.backends.registry import open_backbone, open_model
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -23,10 +25,20 @@ if TYPE_CHECKING:
     import torch
 
 Loaded = TypeVar("Loaded")
-_ABSENT = (
-    "The steps before this model's head are code, which was not saved. Run them yourself, "
-    "and pass their output to cg.from_head(model.weights, model.bias, model.classes)."
-)
+
+
+def write_model(
+    backend: Backend, folder: Path, head: Head, classes: Sequence[str], suffix: str = ""
+) -> dict[str, Any]:
+    """Write a model into an empty folder, as one file if a `suffix` is given.
+
+    Returns the settings for `reopen`. `own_rows` says which rows of `backend.head` the files hold.
+    """
+    if suffix:
+        settings = backend.write_file(folder / f"model{suffix}", head, classes)
+    else:
+        settings = backend.write(folder, head, classes)
+    return settings | {"own_rows": list(backend.kept_rows(head))}
 
 
 def reopen(
@@ -38,19 +50,15 @@ def reopen(
     *,
     device: str | None = None,
 ) -> Backend:
-    """Open the folder or graph that `Backend.write` made, given its known `classes` and `head`."""
+    """Open the folder or file that `write_model` made, given its known `classes` and `head`."""
     folder = Path(folder).resolve()
     with explained(f"The settings in {folder} are damaged"):
-        if family == BareBackend.family:
-            backbone = settings["backbone"] and SavedBackbone(
-                folder, settings, device, partial(_load_backbone, folder, settings, device)
-            )
-            backend = BareBackend(head, classes, backbone)
-            backend.origin = settings["origin"]
-            return backend
-        if family not in ("timm", "transformers", "onnx", "torch"):
-            raise ModelError(f"{folder} holds a model of the unknown family {family!r}.")
-        return SavedBackend(folder, family, settings, classes, head, device)
+        if family != BareBackend.family:
+            return SavedBackend(folder, family, settings, classes, head, device)
+        backbone = settings["backbone"] and SavedBackbone(folder, settings, device)
+        backend = BareBackend(head, classes, backbone)
+        backend.origin = settings["origin"]
+        return backend
 
 
 def check_options(path: Path, backend: Backend, options: Options) -> None:
@@ -58,13 +66,14 @@ def check_options(path: Path, backend: Backend, options: Options) -> None:
     steps = backend.backbone and backend.backbone.image_preprocessing
     size, crop = options.image_size, options.crop
     arch = read_json(path / "config.json")["architecture"] if backend.family == "timm" else None
+    asked = steps and replace(steps, **options.normalisation(len(steps.mean)))
     repeats = {
         "arch": str(options.arch).removeprefix("timm/").partition(".")[0] == arch,
         "image_size": steps and steps.crop == (size, size),
         "crop": steps and crop and abs(steps.crop[0] / crop - np.max(steps.resize)) <= 1,
         "preprocess": False,
         "multi_label": backend.head.multi_label,
-    }
+    } | dict.fromkeys(NORMALISING, steps and asked == steps)
     kind = "a saved model, which keeps the settings that it was made with"
     options.refuse(kind, *(name for name, agrees in repeats.items() if not agrees))
 
@@ -89,31 +98,28 @@ class _Once(Generic[Loaded]):
             return self._loaded
 
 
-def _recall(backbone: Backbone, summary: dict[str, Any]) -> None:
-    backbone.modality, backbone.fingerprint = summary["modality"], summary["fingerprint"]
-    backbone.preprocessing, backbone.text_tower = summary["preprocessing"], summary["text_tower"]
-    backbone.row_width = summary.get("row_width")
-    if steps := summary["image_preprocessing"]:
-        backbone.image_preprocessing = ImagePreprocessing.from_json(steps)
-
-
 class SavedBackbone(Backbone):
+    """Has its attributes from the settings. It lies in the files of `model`, or else apart."""
+
     def __init__(
         self,
         folder: Path,
         settings: dict[str, Any],
         device: str | None,
-        load: Callable[[], Backbone | None],
+        model: Callable[[], Backend] | None = None,
     ) -> None:
         own = settings["backbone"]
-        self.origin, self.device = settings["origin"], device
-        _recall(self, own)
-        self.runs = own.get("kind") != "absent"
+        self.origin, self.device, self.kind = settings["origin"], device, own.get("kind")
+        self.modality, self.fingerprint = own["modality"], own["fingerprint"]
+        self.preprocessing, self.text_tower = own["preprocessing"], own["text_tower"]
+        self.row_width, self.runs = own.get("row_width"), self.kind != "absent"
+        if steps := own["image_preprocessing"]:
+            self.image_preprocessing = ImagePreprocessing.from_json(steps)
         if self.text_tower and (Path(self.text_tower).anchor or ".." in self.text_tower):
             raise ModelError(f"{folder} refers to {self.text_tower!r}, which lies outside it.")
         if own.get("holds_text_tower"):
             self.text_tower = str(folder / TEXT_TOWER_FOLDER)
-        self.loaded = _Once(partial(self._checked, load, folder))
+        self.loaded = _Once(partial(self._open, folder, model))
 
     def matches(self, other: Backbone | None, *, exactly: bool = False) -> bool:
         """Whether `other` gives the features that this backbone gave when it was saved."""
@@ -123,8 +129,22 @@ class SavedBackbone(Backbone):
         parts = slice(None if exactly else 1)
         return other.fingerprint.split("-")[parts] == self.fingerprint.split("-")[parts]
 
-    def _checked(self, load: Callable[[], Backbone | None], folder: Path) -> Backbone:
-        backbone = load()
+    def _open(self, folder: Path, model: Callable[[], Backend] | None) -> Backbone:
+        if not self.runs:
+            raise ModelError(
+                "The steps before this model's head are code, which was not saved. Run them "
+                "yourself, and pass their output to "
+                "cg.from_head(model.weights, model.bias, model.classes)."
+            )
+        backbone: Backbone | None
+        if self.kind == "onnx":
+            from classgraft.backends.onnx.models import read_backbone
+
+            backbone = read_backbone(folder / BACKBONE_FOLDER, self.device)
+        elif model and not self.kind:
+            backbone = model().backbone
+        else:
+            backbone = open_backbone(folder / BACKBONE_FOLDER, device=self.device, kind=self.kind)
         if backbone is None or not self.matches(backbone):
             raise ModelError(
                 f"The backbone in {folder} is not the one that this model was saved with. "
@@ -142,40 +162,23 @@ class SavedBackbone(Backbone):
         return self.loaded().run(batch)
 
     def module(self) -> "torch.nn.Module | None":
-        return self.loaded().module()
+        return self.loaded().module() if self.runs else None
 
     def write_onnx(self, path: Path) -> None:
         self.loaded().write_onnx(path)
 
-    def write(self, folder: Path) -> dict[str, Any]:
-        return self.loaded().write(folder)
+    def write(self, folder: Path) -> dict[str, Any] | None:
+        return self.loaded().write(folder) if self.runs else {"kind": "absent"}
 
     def tuned(self, module: "torch.nn.Module") -> Backbone:
         return self.loaded().tuned(module)
 
 
-class _AbsentBackbone(Backbone):
-    """Stands for code that a folder could not hold, so that raw inputs never pass as features."""
-
-    def __init__(self, summary: dict[str, Any]) -> None:
-        _recall(self, summary)
-        self.runs = False
-
-    @property
-    def preprocessor(self) -> Preprocessor:  # type: ignore[override]
-        raise ModelError(_ABSENT)
-
-    def run(self, batch: Batch) -> Array:
-        raise ModelError(_ABSENT)
-
-    def write(self, folder: Path) -> dict[str, Any]:
-        return {"kind": "absent"}
-
-
 class SavedBackend(Backend):
-    """A model in a library's own files. They hold the added rows too, which `head` replaces."""
+    """A model in a library's own files, which lack its retired rows and hold its added ones.
 
-    backbone: SavedBackbone | None
+    `head` is still the whole original. The family's backend has the head that is in the files.
+    """
 
     def __init__(
         self,
@@ -186,71 +189,56 @@ class SavedBackend(Backend):
         head: Head,
         device: str | None,
     ) -> None:
+        if not (lines := [line for line in FAMILIES if line.name == family]):
+            raise ModelError(f"{folder} holds a model of the unknown family {family!r}.")
         self.family, self.classes, self.head = family, tuple(classes), head
         self.origin, self.precision = settings["origin"], settings["precision"]
-        self.loader = settings["loader"]
-        self._source = folder / "model.onnx" if family == "onnx" and folder.is_dir() else folder
-        self._options = Options(device=device, layers=settings.get("layers"))
-        self._load = _Once(partial(self._open, folder, settings, device))
-        self.backbone = settings["backbone"] and SavedBackbone(
-            folder, settings, device, self._own_backbone
-        )
-
-    def _open(self, folder: Path, settings: dict[str, Any], device: str | None) -> Backend:
-        backend: Backend
-        if self.family == "torch":
-            from classgraft.backends.pytorch.modules import StateBackend
-
-            backend = StateBackend(folder, settings, _load_backbone(folder, settings, device))
-        else:
-            with explained(f"The model in {folder} is not the one that was saved. Load it again"):
-                backend = open_with(self._source, replace(self._options, classes=ANY_NAMES))
-        backend.origin, backend.head, backend.classes = self.origin, self.head, self.classes
-        return backend
+        self.loader, self._line = settings["loader"], lines[0]
+        self.suffixes = tuple(settings.get("suffixes", self._line.suffixes))
+        #: The rows of `head` that come first in the files.
+        self.held_rows = tuple(map(int, settings.get("own_rows", range(len(head)))))
+        self._folder = folder
+        self._options = Options(device=device, multi_label=head.multi_label, saved=settings)
+        self._load: Callable[[], Backend] = _Once(self.as_it_is)
+        self.backbone = settings["backbone"] and SavedBackbone(folder, settings, device, self._load)
 
     def as_it_is(self) -> Backend:
-        """Open the library's files with the head and the names that they hold now."""
-        is_unsaid = self.family == "timm" and self.head.multi_label
-        with explained("Cannot open it"):
-            return open_with(self._source, replace(self._options, multi_label=is_unsaid))
+        """Open the library's files with the head, and any names, that they hold now."""
+        opener = getattr(self._line.load(), "open_saved", open_model)
+        with explained(f"The model in {self._folder} is not the one that was saved. Load it again"):
+            backend = opener(self._line.file_in(self._folder) or self._folder, self._options)
+        backend.origin = self.origin
+        if isinstance(self.backbone, SavedBackbone) and self.backbone.kind:
+            backend.backbone = self.backbone
+        return backend
 
-    def own_head(self) -> Head:
-        """Read the head in a saved module's state."""
-        module: Any = self._load()
-        return replace(module.layers.read(module.state), multi_label=self.head.multi_label)
-
-    def _own_backbone(self) -> Backbone | None:
-        return self._load().backbone
+    def holding(self, own: Backend) -> "SavedBackend":
+        """Return this model with `own`, which has the same rows, in place of its files."""
+        changed = copy.copy(self)
+        changed.backbone, changed._load = own.backbone, partial(copy.copy, own)
+        return changed
 
     def loaded(self) -> Backend:
-        if self.backbone:
+        if isinstance(self.backbone, SavedBackbone) and self.backbone.runs:
             self.backbone.loaded()
         return self._load()
 
+    def _in_files(self, head: Head) -> Head:
+        """Return `head`, with its own rows numbered as they are in the files."""
+        places = {row: place for place, row in enumerate(self.held_rows)}
+        return replace(head, own_rows=tuple(places[row] for row in self.kept_rows(head)))
+
     def native(self, head: Head, classes: Sequence[str]) -> Any:
-        return self.loaded().native(head, classes)
+        return self.loaded().native(self._in_files(head), classes)
 
     def write(self, folder: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
-        return self.loaded().write(folder, head, classes)
+        return self.loaded().write(folder, self._in_files(head), classes)
+
+    def write_file(self, path: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
+        return self.loaded().write_file(path, self._in_files(head), classes)
+
+    def loading_code(self, name: str) -> str:
+        return self.loaded().loading_code(name)
 
     def with_tuned_backbone(self, module: "torch.nn.Module") -> Backend:
-        return self.loaded().with_tuned_backbone(module)
-
-
-def _load_backbone(folder: Path, settings: dict[str, Any], device: str | None) -> Backbone:
-    own = settings["backbone"]
-    if own["kind"] == "absent":
-        return _AbsentBackbone(own)
-    if own["kind"] == "onnx":
-        from classgraft.backends.onnx.models import read_backbone
-
-        return read_backbone(folder / BACKBONE_FOLDER, device)
-    if own["kind"] == "unit":
-        from classgraft.backends.transformers.towers import open_image_tower
-
-        return open_image_tower(locate(folder / BACKBONE_FOLDER), device, unit_length=True)
-    if own["modality"] == "text":
-        from classgraft.backends.transformers import sentences
-
-        return sentences.open_backbone(locate(folder / BACKBONE_FOLDER), device, own["kind"])
-    return open_backbone(folder / BACKBONE_FOLDER, device=device)
+        return self.holding(self.loaded().with_tuned_backbone(module))

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from classgraft import backends, limits
+from classgraft import limits
+from classgraft.backends.bare.models import BareBackend
 from classgraft.backends.base import Backbone, Backend
-from classgraft.backends.options import Options
+from classgraft.backends.options import FOR_IMAGES, Options
+from classgraft.backends.registry import open_backbone, open_model, zero_shot_parts
 from classgraft.backends.saved import check_options
 from classgraft.classifier.model import Classifier, check_method
 from classgraft.core import paper
@@ -46,6 +48,9 @@ def load(
     arch: str | None = None,
     image_size: int | None = None,
     crop: float | None = None,
+    mean: Any = None,
+    std: Any = None,
+    pixel_range: Any = None,
     preprocess: Any = None,
     multi_label: bool = False,
 ) -> Classifier:
@@ -53,13 +58,18 @@ def load(
 
     `classes` names the rows of a model that has no names, as a list or a file. With a CLIP or
     SigLIP model, it makes a zero-shot classifier. `knowledge` describes the known classes, and
-    `encoder` embeds text. `arch`, `image_size` and `crop` open a bare timm checkpoint, and
-    `preprocess` is a live model's transform, processor or tokenizer. `multi_label` marks a
-    sigmoid head that cannot say so itself. `precision="exact"` turns the fast path off, and
+    `encoder` embeds text. `arch` names a checkpoint's architecture. `image_size` and `crop` set
+    the resize. Pixels are scaled to `pixel_range`, such as (0, 255), and then normalised by `mean`
+    and `std`. `preprocess` is a live model's transform, processor or tokenizer. `multi_label` marks
+    a sigmoid head that cannot say so itself. `precision="exact"` turns the fast path off, and
     `cache=False` the cache.
     """
     names = None if classes is None else read_names(classes)
-    options = Options(names, device, arch, image_size, crop, preprocess, multi_label)
+    options = Options(
+        names, device, arch, image_size, crop, preprocess, multi_label, mean, std, pixel_range
+    )
+    if preprocess is not None:
+        options.refuse("a model that is given preprocess", *FOR_IMAGES)
     path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
     if path and (opened := open_saved(path, device)):
         backend, saved, history = opened
@@ -75,9 +85,9 @@ def load(
         model = Classifier(backend, reader, words, saved.state, rows, history)
         return _redescribed(model, knowledge, encoder)
 
-    if zero_shot := backends.zero_shot_parts(source, device, preprocess=preprocess):
+    if zero_shot := zero_shot_parts(source, device, preprocess=preprocess):
         backbone, scale, bias = zero_shot
-        unused = ["arch", "image_size", "crop", "multi_label", *(["preprocess"] if path else [])]
+        unused = ["arch", *FOR_IMAGES, "multi_label", *(["preprocess"] if path else [])]
         options.refuse("a CLIP or SigLIP model", *unused)
         if not names:
             raise InputError(
@@ -86,18 +96,9 @@ def load(
         catalog = _catalog(names, backbone, knowledge, encoder)
         vectors = WordEmbedder(str(backbone.text_tower), device, cache).embed(catalog.entries)
         head = Head(scale * vectors, np.full(len(names), bias, np.float32))
-        return _fresh(backends.bare(head, names, backbone), catalog, device, cache, precision)
+        return _fresh(BareBackend(head, names, backbone), catalog, device, cache, precision)
 
-    backend = backends.open_model(
-        source,
-        classes=names,
-        device=device,
-        arch=arch,
-        image_size=image_size,
-        crop=crop,
-        preprocess=preprocess,
-        multi_label=multi_label,
-    )
+    backend = open_model(source, options)
     catalog = _catalog(backend.classes, backend.backbone, knowledge, encoder, backend.descriptions)
     model = _fresh(backend, catalog, device, cache, precision)
     return replace(model, _history=History(path.resolve())) if path and exists(path) else model
@@ -127,7 +128,7 @@ def from_head(
             f"bias has shape {biases.shape}, and weights has {len(rows):,} rows. "
             "weights must be (classes, features), with one bias per class."
         )
-    backend = backends.bare(Head(rows, biases, multi_label=multi_label), read_names(classes))
+    backend = BareBackend(Head(rows, biases, multi_label=multi_label), read_names(classes))
     catalog = _catalog(backend.classes, None, knowledge, encoder)
     return _fresh(backend, _sharing(catalog, shared_space, rows.shape[1]), None, cache, "auto")
 
@@ -152,7 +153,7 @@ def fit(
     `method="paper"` trains a plain softmax head.
     """
     check_method(method)
-    opened = None if backbone is None else backends.open_backbone(backbone, device=device)
+    opened = None if backbone is None else open_backbone(backbone, device=device)
     source = Embedder(opened, None, cache, precision)
     inputs, typed = resolve_examples(source, inputs, labels)
     names, rows = _distinct_classes(typed)
@@ -165,7 +166,7 @@ def fit(
         head = paper.fit_softmax(features, rows, len(names))
     else:
         learned["transform"], head, learned["stats"] = fit_head(features, rows, len(names))
-    return _fresh(backends.bare(head, names, opened), catalog, device, cache, precision, **learned)
+    return _fresh(BareBackend(head, names, opened), catalog, device, cache, precision, **learned)
 
 
 def _fresh(

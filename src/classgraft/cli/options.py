@@ -66,11 +66,14 @@ running = together(
 #: For every command that takes a MODEL. Open it with `load`.
 opening = together(
     _shared("--names", metavar="FILE", help="Class names in row order, for a model that has none."),
-    _shared("--arch", metavar="NAME", help="The timm architecture of a bare checkpoint."),
+    _shared("--arch", metavar="NAME", help="The timm or torchvision architecture of a checkpoint."),
     _shared("--image-size", "--size", type=click.IntRange(1), help="Its input size in pixels."),
     _shared(
         "--crop", type=float, help="The share of the resized image that its centre crop keeps."
     ),
+    _shared("--mean", metavar="R,G,B", help="What is subtracted from its pixels."),
+    _shared("--std", metavar="R,G,B", help="What its pixels are then divided by."),
+    _shared("--pixel-range", metavar="LOW,HIGH", help="Their range before that, such as 0,255."),
     _shared("--multi-label", is_flag=True, help="Its classes each have a sigmoid of their own."),
     running,
 )
@@ -80,7 +83,7 @@ output = click.option(
     required=True,
     type=Path,
     metavar="OUT",
-    help="The folder to write, or an .onnx file for an ONNX model.",
+    help="The folder to write, or a file for a model that came as one.",
 )
 method = click.option(
     "--method",
@@ -103,7 +106,10 @@ def running_settings() -> dict[str, Any]:
 def opening_settings() -> dict[str, Any]:
     names = setting("names")
     return {
-        **{name: setting(name) for name in ("arch", "image_size", "crop")},
+        **{
+            name: setting(name)
+            for name in ("arch", "image_size", "crop", "mean", "std", "pixel_range")
+        },
         "classes": Path(names) if names else None,
         "multi_label": setting("multi_label", False),
         **running_settings(),

@@ -36,7 +36,9 @@ def adopted(
     written = saved.known.extended(*map(backend.representable, (added.weights, added.bias)))
     if not isinstance(backend, SavedBackend) or backend.family == "torch":
         # No library holds this head and backbone together, so one cannot follow the other.
-        if certain or (isinstance(backend, SavedBackend) and _moved(backend.own_head(), written)):
+        if certain or (
+            isinstance(backend, SavedBackend) and _moved(backend.as_it_is().head, written)
+        ):
             raise damaged(path, f"{listing(files)} changed after the save, and the rest did not")
         if isinstance(backend.backbone, SavedBackbone):
             backend.backbone.loaded()

@@ -1,4 +1,4 @@
-"""Saves and opens a model folder, or an ONNX file with its folder beside it."""
+"""Saves and opens a model folder, or a model in one file with its folder beside it."""
 
 import hashlib
 import json
@@ -18,6 +18,7 @@ from safetensors.numpy import load, save
 from classgraft import backends
 from classgraft.backends import hub
 from classgraft.backends.base import Backend
+from classgraft.backends.families import SUFFIXES
 from classgraft.core.head import Head
 from classgraft.errors import ModelError, SaveError, notify
 from classgraft.outputs import MANIFEST, beside, seal
@@ -37,7 +38,6 @@ from classgraft.storage.manifest import (
     write_manifest,
 )
 
-_GRAPH = "model.onnx"
 #: Where a model keeps an encoder that no hub holds. No hub id starts with a dot.
 _ENCODER = "./encoder"
 
@@ -64,7 +64,7 @@ class Saved(NamedTuple):
 
 def find_saved(path: Path) -> Path | None:
     """Return the folder that holds classgraft's state for `path`, if there is one."""
-    if _is_onnx(path) and beside(path).is_dir() and path.is_file():
+    if _is_one_file(path) and beside(path).is_dir() and path.is_file():
         states = [manifest.parent for manifest in beside(path).glob(f"[!.]*/{MANIFEST}")]
         path = beside(path) / digest(path)[:16]
         if states and not path.exists():  # The graph has been edited.
@@ -85,7 +85,7 @@ def open_saved(path: Path, device: str | None) -> Saved | None:
             except (ModelError, OSError):
                 if not os.access(folder, os.W_OK):
                     raise
-        with journal.settled(beside(path)) if _is_onnx(path) else nullcontext():
+        with journal.settled(beside(path)) if _is_one_file(path) else nullcontext():
             folder = find_saved(path) or folder
             with journal.settled(folder):
                 return _read(path, folder, device)
@@ -103,7 +103,7 @@ def revision(path: Path) -> str | None:
 
 
 def check_destination(path: Path) -> None:
-    if not _is_onnx(path):
+    if not _is_one_file(path):
         journal.check_destination(path)
     elif path.exists() and not find_saved(path):
         raise SaveError(f"{path} exists, and classgraft did not save it. Choose another name.")
@@ -114,22 +114,25 @@ def save_model(
 ) -> None:
     """Write `backend` with `head` in place of its own, and the snapshot and card beside it."""
     check_destination(path)
-    if _is_onnx(path) and backend.family != "onnx":
+    if _is_one_file(path) and path.suffix.lower() not in backend.suffixes:
+        kind = "an ONNX" if path.suffix.lower() == ".onnx" else f"a {path.suffix}"
+        places = " or ".join(["a folder", *(f"a {own} file" for own in backend.suffixes[:1])])
         raise SaveError(
-            f"{path} names an ONNX file, and this model is not one. "
-            "Save it to a folder, and use export for ONNX."
+            f"{path} names {kind} file, and this model is not one. "
+            f"Save it to {places}, and use export for ONNX."
         )
     state = snapshot.state
 
     def write(staging: Path) -> None:
-        settings = backend.write(staging, head, state.catalog.names)
+        suffix = path.suffix.lower() if _is_one_file(path) else ""
+        settings = backends.write_model(backend, staging, head, state.catalog.names, suffix)
         document, arrays = encode(snapshot)
         # The backbone's own text tower may be a path, which moves with the folder.
         if backend.backbone and document["encoder"] == backend.backbone.text_tower:
             document["encoder"] = None
         elif Path(document["encoder"]).is_absolute():
             # A graph's state moves at each save, and a loaded model must still find its encoder.
-            home = staging.parent if _is_onnx(path) else staging
+            home = staging.parent if _is_one_file(path) else staging
             _copy_encoder(Path(document["encoder"]), home / _ENCODER)
             document["encoder"] = _ENCODER
         (staging / STATE).write_bytes(save(arrays))
@@ -140,15 +143,15 @@ def save_model(
         written = _revision(manifest, manifest["checksums"])
         history.revisions.setdefault(path.resolve(), set()).add(written)
 
-    replace_model = _replace_graph if _is_onnx(path) else journal.replace_model
+    replace_model = _replace_graph if _is_one_file(path) else journal.replace_model
     try:
         replace_model(path, write, lambda: _check_nothing_is_lost(path, history))
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise SaveError(f"Cannot save to {path}: {cause}.") from error
     if state.holds_inputs:
-        private = beside(path) if _is_onnx(path) else path / STATE
-        advice = "leave that out" if _is_onnx(path) else f"leave out that and {MANIFEST}"
+        private = beside(path) if _is_one_file(path) else path / STATE
+        advice = "leave that out" if _is_one_file(path) else f"leave out that and {MANIFEST}"
         advice = "use export" if backend.loader == "classgraft" else advice
         notify(f"{private} holds features of your inputs. To publish the model, {advice}.")
 
@@ -160,7 +163,7 @@ def _check_nothing_is_lost(path: Path, history: History) -> None:
         return
     manifest = read_manifest(folder)
     is_related = path.resolve() == history.source or manifest.get("lineage") == history.lineage
-    is_users_graph = _is_onnx(path) and folder.name != digest(path)[:16]
+    is_users_graph = _is_one_file(path) and folder.name != digest(path)[:16]
     if not (is_users_graph or (seen and is_related)):
         return
     if revision(path) in seen:
@@ -183,7 +186,7 @@ def _replace_graph(path: Path, write: Callable[[Path], None], check: Callable[[]
         draft, graph = scratch / "draft", scratch / "graph"
         draft.mkdir()
         write(draft)
-        shutil.copyfile(draft / _GRAPH, graph)
+        shutil.copyfile(draft / _name_inside(path), graph)
         seal(graph, target, graph.stat().st_mode)
         beside(path).mkdir(exist_ok=True)
         with journal.settled(beside(path)):
@@ -209,7 +212,9 @@ def _copy_encoder(source: Path, target: Path) -> None:
 
 
 def _files(path: Path, folder: Path, manifest: dict[str, Any]) -> dict[str, Path]:
-    return model_files(folder, manifest) | ({_GRAPH: path} if _is_onnx(path) else {})
+    return model_files(folder, manifest) | (
+        {_name_inside(path): path} if _is_one_file(path) else {}
+    )
 
 
 def _revision(manifest: dict[str, Any], now: dict[str, int]) -> str:
@@ -242,7 +247,7 @@ def _read(path: Path, folder: Path, device: str | None, *, closely: bool = False
     if manifest["encoder"] is None and backend.backbone:
         catalog = replace(catalog, encoder=str(backend.backbone.text_tower))
     elif manifest["encoder"] == _ENCODER:
-        home = beside(path) if _is_onnx(path) else folder
+        home = beside(path) if _is_one_file(path) else folder
         catalog = replace(catalog, encoder=str(home.resolve() / _ENCODER))
     snapshot = replace(snapshot, state=replace(snapshot.state, catalog=catalog))
 
@@ -264,8 +269,12 @@ def _free_card_name(folder: Path) -> str:
     return next(name for name in names if name in ours or not (folder / name).exists())
 
 
-def _is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx" and not path.is_dir()
+def _is_one_file(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+def _name_inside(path: Path) -> str:
+    return f"model{path.suffix.lower()}"
 
 
 def _copy_into(source: Path, target: Path) -> None:

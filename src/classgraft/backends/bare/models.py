@@ -8,6 +8,7 @@ from typing import Any
 from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.hub import copy_model
 from classgraft.backends.labels import named
+from classgraft.backends.options import Options
 from classgraft.core.head import Head
 from classgraft.errors import ClassgraftError, notify
 
@@ -18,9 +19,11 @@ TEXT_TOWER_FOLDER = "text_tower"
 class BareBackend(Backend):
     family = "head"
 
-    def __init__(self, head: Head, classes: Sequence[str], backbone: Backbone | None) -> None:
+    def __init__(
+        self, head: Head, classes: Sequence[str], backbone: Backbone | None = None
+    ) -> None:
         self.origin = backbone.origin if backbone else "a bare head"
-        self.head, self.classes = named(head, classes, None, "the head")
+        self.head, self.classes = named(head, Options(classes), None, "the head")
         self.backbone = backbone
 
     def native(self, head: Head, classes: Sequence[str]) -> Head:
@@ -33,15 +36,14 @@ class BareBackend(Backend):
         return settings
 
 
-def bare(head: Head, classes: Sequence[str], backbone: Backbone | None = None) -> Backend:
-    """Return a model made of `head` alone, or of `head` on the features of `backbone`."""
-    return BareBackend(head, classes, backbone)
-
-
 def write_backbone(backbone: Backbone, folder: Path) -> dict[str, Any]:
     """Write a backbone into a model's folder, with its text tower if no hub holds that."""
     (folder / BACKBONE_FOLDER).mkdir()
     settings = backbone.write(folder / BACKBONE_FOLDER)
+    if settings is None:
+        from classgraft.backends.onnx.models import write_backbone as write_converted
+
+        settings = write_converted(backbone, folder / BACKBONE_FOLDER)
     if backbone.text_tower and Path(backbone.text_tower).is_absolute():
         source, target = Path(backbone.text_tower), folder / TEXT_TOWER_FOLDER
         copy_model(source, target)

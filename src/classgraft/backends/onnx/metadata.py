@@ -4,6 +4,7 @@ import ast
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,17 +14,13 @@ import numpy as np
 
 from classgraft.backends.hub import read_json
 from classgraft.backends.onnx import graphs
-from classgraft.backends.options import Options
-from classgraft.backends.preprocessing.images import (
-    PlainImages,
-    Preprocessed,
-    Preprocessor,
-    Rows,
-    from_json,
-    sized,
-    unnormalised,
-)
-from classgraft.backends.preprocessing.tokens import RawTexts, Untokenized, from_tokenizer
+from classgraft.backends.options import FOR_IMAGES, Options
+from classgraft.backends.preprocessing.base import Preprocessor
+from classgraft.backends.preprocessing.images import PlainImages, Preprocessed
+from classgraft.backends.preprocessing.rows import Rows
+from classgraft.backends.preprocessing.steps import ImagePreprocessing, unnormalised
+from classgraft.backends.preprocessing.tokens import RawTexts, Tokens, Untokenized, from_tokenizer
+from classgraft.backends.pretrained import load_processor
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, ModelError, notify
 
@@ -83,17 +80,15 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
     is_text = "input_ids" in [value.name for value in values]
     preprocess, noted = options.preprocess, graphs.read_metadata(model)
     if len(values) == 1 and graphs.dtype(values[0]).kind == "O":
-        options.refuse("a graph that reads texts itself", "image_size", "crop", "preprocess")
+        options.refuse("a graph that reads texts itself", *FOR_IMAGES, "preprocess")
         return RawTexts(name, (1,) * len(sides))
-    if preprocess is None and not (options.image_size or options.crop):
+    if preprocess is None and not options.given(*FOR_IMAGES):
         if steps := noted.get(STEPS):
-            return from_json(json.loads(steps), name)
+            return _from_json(json.loads(steps), name)
         if beside:
-            from classgraft.backends.transformers.files import load_processor
-
             preprocess = load_processor(beside, "text" if is_text else "image")
     if is_text:
-        options.refuse("a text model", "image_size", "crop")
+        options.refuse("a text model", *FOR_IMAGES)
         names = [value.name for value in values]
         if preprocess is None:
             return Untokenized([5] * (sides[0] or 8), names)
@@ -110,6 +105,7 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
     if preprocess is None and noted.get("task") == "classify" and "imgsz" in noted:
         size = options.image_size or ast.literal_eval(noted["imgsz"])
         preprocess = unnormalised(size, options.crop, sides[0] or 3)
+        preprocess = replace(preprocess, **options.normalisation(sides[0] or 3))
     preprocessor = _images(name, sides, preprocess, options, is_channels_last(model))
     if len(sides) == 3 and all(sides) and tuple(sides[1:]) != preprocessor.shape[1:]:
         raise InputError(
@@ -117,6 +113,19 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
             f"give: {preprocessor.description}."
         )
     return preprocessor
+
+
+def _from_json(fields: dict[str, Any], name: str) -> Preprocessor:
+    """Rebuild a preprocessor for a model whose first input is called `name`."""
+    if "text" in fields:
+        return Tokens.from_json(fields["text"])
+    if "ids" in fields:
+        return Untokenized(fields["ids"], fields["names"])
+    if "rows" in fields:
+        return Rows(fields["rows"], fields["columns"], name, np.float64)
+    if "image" in fields:
+        return PlainImages(ImagePreprocessing.from_json(fields["image"]), name)
+    return Preprocessed(tuple(fields["shape"]), name)
 
 
 def _images(
@@ -130,8 +139,8 @@ def _images(
         from classgraft.backends.preprocessing.transforms import from_transform
 
         return from_transform(preprocess, name, "L" if sides[0] == 1 else "RGB", channels_last)
-    if size := options.image_size or (options.crop and sides[-1]):
-        return PlainImages(sized(size, options.crop), name)
+    if size := options.image_size or (options.given(*FOR_IMAGES) and sides[-1]):
+        return PlainImages(options.guessed(size, "The graph", sides[0] or 3), name)
     if len(sides) == 1 and sides[0]:
         return Rows(sides[0], name=name, dtype=np.float64)
     # A graph that takes any size is checked at the usual one.

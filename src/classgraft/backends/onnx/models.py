@@ -16,7 +16,7 @@ from classgraft.backends.labels import named, row_labels
 from classgraft.backends.onnx import graphs, metadata
 from classgraft.backends.onnx.heads import describe, find_tail
 from classgraft.backends.options import Options
-from classgraft.backends.preprocessing.images import Preprocessor
+from classgraft.backends.preprocessing.base import Preprocessor
 from classgraft.backends.preprocessing.padding import leaks_padding, without_padding
 from classgraft.backends.proof import reproduces, with_trial_rows
 from classgraft.core.head import Array, Head
@@ -64,16 +64,19 @@ class OnnxBackbone(Backbone):
 
 class OnnxBackend(Backend):
     family = loader = "onnx"
+    suffixes = (".onnx",)
+    loading = 'import onnxruntime\n\nmodel = onnxruntime.InferenceSession("{file}")'
 
     def __init__(self, model: Any, origin: str, options: Options, folder: Path | None) -> None:
         options.refuse("an ONNX model", "arch")
         self.origin = origin
         self.tail = find_tail(model, origin)
         self.precision = self.tail.precision
-        self.labels = self.tail.labels
-        if options.layers:
+        self.labels = self.first_labels = self.tail.labels
+        if options.saved and "labels" in options.saved:
             # A saved graph may lack retired rows, whose numbers must not be given out again.
-            self.labels = np.array(options.layers["labels"])
+            self.first_labels = first = np.array(options.saved["labels"])
+            self.labels = np.r_[first[options.saved["own_rows"]], first.max()]
         is_ours = metadata.STEPS in graphs.read_metadata(model)
         config = {} if is_ours else metadata.config_beside(folder)
         self.preprocessor = metadata.read_preprocessor(model, options, folder if config else None)
@@ -93,7 +96,7 @@ class OnnxBackend(Backend):
         )
         own = metadata.own_names(model, config, self.tail.labels)
         head = replace(head, multi_label=multi_label)
-        self.head, self.classes = named(head, options.classes, own, origin)
+        self.head, self.classes = named(head, options, own, origin)
 
     def _prove(self, backbone: OnnxBackbone, head: Head) -> None:
         probe = self.preprocessor.probe()
@@ -126,9 +129,9 @@ class OnnxBackend(Backend):
         graphs.write(self.native(head, classes), folder / FILE, {})
         if self.backbone:
             metadata.note_lost_preprocessing(self.preprocessor)
-        if self.labels is None or self.labels.dtype.kind in "OU":
+        if self.first_labels is None or self.first_labels.dtype.kind in "OU":
             return self.summary()
-        return self.summary() | {"layers": {"labels": self.labels.tolist()}}
+        return self.summary() | {"labels": self.first_labels.tolist()}
 
 
 def open_file(path: Path, options: Options) -> Backend:

@@ -1,156 +1,17 @@
-"""Preprocessing as plain data, so that it can be printed, saved and run without a framework."""
+"""Turning images into arrays: by plain steps, or by the transform that came with a model."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from classgraft.backends.base import Batch, Modality
-from classgraft.core.head import Array
+from classgraft.backends.preprocessing.base import Batch, Preprocessor
+from classgraft.backends.preprocessing.steps import ImagePreprocessing
 from classgraft.errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-_LARGEST_RESIZE = 20_000_000
-
-
-@dataclass(frozen=True)
-class ImagePreprocessing:
-    """Resize, crop the centre, then normalise values that run from 0 to 1.
-
-    `resize` is the shorter side, or an exact (height, width). `crop` is (height, width).
-    A single `mean` and `std` stand for a model that reads grey images. Where an odd margin is
-    cropped, torchvision rounds the offset to even and transformers rounds it down (`floor_crop`).
-    """
-
-    resize: int | tuple[int, int]
-    crop: tuple[int, int]
-    interpolation: str = "bilinear"
-    mean: tuple[float, ...] = IMAGENET_MEAN
-    std: tuple[float, ...] = IMAGENET_STD
-    floor_crop: bool = False
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "ImagePreprocessing":
-        values: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
-        }
-        return cls(**values)
-
-    def __str__(self) -> str:
-        height, width = self.crop
-        if isinstance(self.resize, int):
-            steps = [f"resize the shorter side to {self.resize} ({self.interpolation})"]
-        else:
-            steps = [f"resize to {self.resize[1]}x{self.resize[0]} ({self.interpolation})"]
-        if self.resize != self.crop:
-            steps.append(f"centre crop {width}x{height}")
-        mean, std = (" ".join(f"{v:.4g}" for v in values) for values in (self.mean, self.std))
-        return ", ".join([*steps, f"mean {mean}", f"std {std}"])
-
-    def resized_size(self, size: tuple[int, int]) -> tuple[int, int]:
-        """Return the (width, height) that an image of `size` (width, height) is resized to."""
-        if not isinstance(self.resize, int):
-            return self.resize[1], self.resize[0]
-        width, height = size
-        longer = int(self.resize * max(size) / min(size))
-        return (self.resize, longer) if width <= height else (longer, self.resize)
-
-    def crop_box(self, resized: tuple[int, int]) -> tuple[int, int, int, int]:
-        """Return (left, top, right, bottom) within an image resized to (width, height)."""
-        height, width = self.crop
-        margins = resized[0] - width, resized[1] - height
-        left, top = (margin // 2 if self.floor_crop else round(margin / 2) for margin in margins)
-        return left, top, left + width, top + height
-
-    def pixels(self, image: "Image") -> Array:
-        """Return the resized and cropped image as uint8 (height, width, channels)."""
-        from PIL.Image import Resampling
-
-        mode = "L" if len(self.mean) == 1 else "RGB"
-        if image.mode != mode:
-            image = image.convert(mode)
-        size = self.resized_size(image.size)
-        box, resampling = self.crop_box(size), Resampling[self.interpolation.upper()]
-        if self.is_sliver(image.size):
-            source = np.clip(np.divide(box, size * 2), 0, 1) * (image.size * 2)
-            image = image.resize(self.crop[::-1], resampling, tuple(source))
-        else:
-            image = image.resize(size, resampling).crop(box)
-        return np.atleast_3d(np.asarray(image))
-
-    def is_sliver(self, size: tuple[int, int]) -> bool:
-        """Say whether resizing all of an image this long and thin could fill the memory."""
-        width, height = self.resized_size(size)
-        return width * height > _LARGEST_RESIZE
-
-    def normalise(self, pixels: Array) -> Array:
-        """Turn uint8 (images, height, width, channels) to float32 with the channels second."""
-        values = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), dtype=np.float32)
-        values /= 255
-        values -= np.array(self.mean, np.float32)[:, None, None]
-        values /= np.array(self.std, np.float32)[:, None, None]
-        return values
-
-    def __call__(self, images: Sequence["Image"]) -> Array:
-        return self.normalise(np.stack([self.pixels(image) for image in images]))
-
-
-class Preprocessor(ABC):
-    """Turns a model's inputs into its named arrays."""
-
-    modality: Modality = "image"
-    description: str
-    #: Plain steps that give the same pixels, to within the rounding of a resize.
-    steps: ImagePreprocessing | None = None
-    row_width: int | None = None
-    #: Set where a library does the work, so that `to_json` cannot hold it.
-    is_code = False
-    #: Set where the model's own arrays have the channels last. A batch always has them first.
-    channels_last = False
-
-    @abstractmethod
-    def __call__(self, inputs: Any) -> Batch: ...
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one preprocessed input."""
-        return next(iter(self.probe().values())).shape[1:]
-
-    def probe(self) -> Batch:
-        """Return a fixed batch of two unlike inputs, to check a model on."""
-        return self(probe_images())
-
-    def identity(self) -> bytes:
-        """Return what tells this preprocessing from any other."""
-        return repr(self.steps or self.description).encode()
-
-    def to_json(self) -> dict[str, Any]:
-        """Return what `from_json` needs. Code that is not data leaves only its shape behind."""
-        if self.steps:
-            return {"image": asdict(self.steps)}
-        return {"shape": list(self.shape)}
-
-
-def from_json(fields: dict[str, Any], name: str) -> Preprocessor:
-    """Rebuild a preprocessor for a model whose first input is called `name`."""
-    from classgraft.backends.preprocessing.tokens import Tokens, Untokenized
-
-    if "text" in fields:
-        return Tokens.from_json(fields["text"])
-    if "ids" in fields:
-        return Untokenized(fields["ids"], fields["names"])
-    if "rows" in fields:
-        return Rows(fields["rows"], fields["columns"], name, np.float64)
-    if "image" in fields:
-        return PlainImages(ImagePreprocessing.from_json(fields["image"]), name)
-    return Preprocessed(tuple(fields["shape"]), name)
 
 
 class Images(Preprocessor):
@@ -171,6 +32,9 @@ class Images(Preprocessor):
                 f"Preprocessed inputs for this model are floats of shape {self.shape}."
             )
         return {self.name: arrays.astype(np.float32)}
+
+    def probe(self) -> Batch:
+        return self(probe_images())
 
     @abstractmethod
     def convert(self, images: Sequence["Image"]) -> Batch: ...
@@ -217,48 +81,11 @@ class Preprocessed(Images):
     def convert(self, images: Sequence["Image"]) -> Batch:
         raise ModelError(
             "This model came without its preprocessing, so it cannot read images. Load it with "
-            "preprocess=, or with --image-size and --crop if it uses ImageNet's mean and std."
+            "preprocess=, or with --image-size, --crop, --mean and --std."
         )
 
     def probe(self) -> Batch:
         return {self.name: np.random.default_rng(0).standard_normal((2, *self.shape), np.float32)}
-
-
-class Rows(Preprocessor):
-    """For a model that reads rows of numbers. A table's `columns` are matched by name."""
-
-    row_width: int
-
-    def __init__(
-        self,
-        width: int,
-        columns: list[str] | None = None,
-        name: str = "rows",
-        dtype: Any = np.float32,
-    ) -> None:
-        self.row_width, self.columns, self.name, self.dtype = width, columns, name, dtype
-        self.description = f"none: inputs are rows of {width} numbers"
-
-    def __call__(self, inputs: Any) -> Batch:
-        try:
-            if self.columns and hasattr(inputs, "columns"):
-                inputs = inputs[self.columns]
-            rows = np.asarray(
-                inputs.toarray() if hasattr(inputs, "toarray") else inputs, self.dtype
-            )
-            if rows.ndim > 2 or rows.shape[-1] != self.row_width:
-                raise ValueError(f"got the shape {rows.shape}")
-        except (TypeError, ValueError, KeyError) as error:
-            raise InputError(
-                f"This model reads rows of {self.row_width} numbers: {error}"
-            ) from error
-        return {self.name: np.atleast_2d(rows)}
-
-    def probe(self) -> Batch:
-        return self(np.random.default_rng(0).standard_normal((2, self.row_width)))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"rows": self.row_width, "columns": self.columns}
 
 
 def probe_images() -> list["Image"]:
@@ -300,25 +127,3 @@ def simplified(library: LibraryImages, guesses: Iterable[ImagePreprocessing]) ->
             library.steps, library.description = steps, str(steps)
             break
     return library
-
-
-def sized(size: int, crop: float | None, interpolation: str = "bilinear") -> ImagePreprocessing:
-    """Return ImageNet's steps for a square of `size` that covers `crop` of the shorter side."""
-    check_size(size, crop)
-    return ImagePreprocessing(int(size / (crop or 0.875)), (size, size), interpolation)
-
-
-def unnormalised(size: Any, crop: float | None, channels: int) -> ImagePreprocessing:
-    """Return the steps of Ultralytics' classifiers, for a side or a (height, width)."""
-    height, width = map(int, np.broadcast_to(size, 2))
-    resize = int(height / (crop or 1)) if height == width else (height, width)
-    return ImagePreprocessing(resize, (height, width), mean=(0,) * channels, std=(1,) * channels)
-
-
-def check_size(size: int | None, crop: float | None) -> None:
-    if size is not None and not 1 <= size <= 8192:
-        raise InputError(f"The image size is {size}. Give a side in pixels, such as 224.")
-    if crop is not None and not 0.1 <= crop <= 1:
-        raise InputError(
-            f"The crop is {crop}. Give the share of the shorter side to keep, such as 0.875."
-        )

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from classgraft.backends.base import Batch
-from classgraft.backends.preprocessing.images import Preprocessor
+from classgraft.backends.preprocessing.base import Batch, Preprocessor
 from classgraft.core.head import Array
 
 Run = Callable[[Batch], Array]

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from classgraft.backends.base import Batch, Modality
-from classgraft.backends.preprocessing.images import Preprocessor
+from classgraft.backends.preprocessing.base import Batch, Modality, Preprocessor
 from classgraft.errors import InputError, ModelError
 
 PROBE_TEXTS = ["Where is my new card? It's been 12 days, café!", "a Photo of a dog"]

@@ -6,15 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from classgraft.backends.base import Batch
 from classgraft.backends.hub import explained
-from classgraft.backends.preprocessing.images import (
-    ImagePreprocessing,
-    LibraryImages,
-    PlainImages,
-    Preprocessor,
-    simplified,
-)
+from classgraft.backends.preprocessing.base import Batch, Preprocessor
+from classgraft.backends.preprocessing.images import LibraryImages, PlainImages, simplified
+from classgraft.backends.preprocessing.steps import ImagePreprocessing
 
 
 @dataclass(frozen=True)

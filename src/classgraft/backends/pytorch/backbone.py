@@ -15,7 +15,7 @@ from torch import nn
 
 from classgraft.backends.base import Backbone, Batch
 from classgraft.backends.hub import explained
-from classgraft.backends.preprocessing.images import Preprocessor
+from classgraft.backends.preprocessing.base import Preprocessor
 from classgraft.backends.preprocessing.padding import leaks_padding, without_padding
 from classgraft.core.head import Array
 

@@ -17,7 +17,8 @@ from torch import nn
 from classgraft.backends.base import Batch
 from classgraft.backends.hub import explained
 from classgraft.backends.onnx import graphs
-from classgraft.backends.preprocessing.images import Preprocessor
+from classgraft.backends.preprocessing.base import Preprocessor
+from classgraft.backends.pretrained import quietly
 from classgraft.backends.pytorch.backbone import forward
 from classgraft.errors import ModelError, require
 
@@ -83,8 +84,6 @@ def _forget_sources(graph: Any) -> None:
 
 @contextlib.contextmanager
 def _silently() -> Iterator[None]:
-    from classgraft.backends.transformers.files import quietly
-
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     hush = quietly() if "transformers" in sys.modules else contextlib.nullcontext()

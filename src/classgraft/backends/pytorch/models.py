@@ -10,7 +10,7 @@ from torch import nn
 from classgraft.backends.base import Backend
 from classgraft.backends.labels import named
 from classgraft.backends.options import Options
-from classgraft.backends.preprocessing.images import Preprocessor
+from classgraft.backends.preprocessing.base import Preprocessor
 from classgraft.backends.pytorch.backbone import TorchBackbone, View, shallow_copy
 from classgraft.backends.pytorch.heads import FeatureView, HeadLayers, find_head
 from classgraft.core.head import Head
@@ -30,8 +30,8 @@ class TorchBackend(Backend):
         options: Options,
     ) -> None:
         self.origin, self.call = origin, call
-        if options.layers:
-            self.layers = HeadLayers.from_json(options.layers)
+        if options.saved and "layers" in options.saved:  # They were proved before the save.
+            self.layers = HeadLayers.from_json(options.saved["layers"])
         else:
             self.layers = find_head(model, call, preprocessor.probe(), origin)
         view = FeatureView(self.layers, call)
@@ -42,7 +42,7 @@ class TorchBackend(Backend):
         multi_label = options.multi_label or isinstance(activation, nn.Sigmoid)
         head = replace(self.layers.read(state), multi_label=multi_label)
         own = self.own_names(head) if options.classes is None else None
-        self.head, self.classes = named(head, options.classes, own, origin)
+        self.head, self.classes = named(head, options, own, origin)
         if self.layers.activation and multi_label and not self.head.multi_label:
             model.set_submodule(self.layers.activation, nn.Softmax(dim=1))
 

@@ -19,8 +19,9 @@ from classgraft.backends.bare.models import BareBackend, write_what_converts
 from classgraft.backends.base import Backbone, Backend, Batch
 from classgraft.backends.hub import explained
 from classgraft.backends.labels import named, row_labels
-from classgraft.backends.options import Options
-from classgraft.backends.preprocessing.images import Preprocessor, Rows
+from classgraft.backends.options import FOR_IMAGES, Options
+from classgraft.backends.preprocessing.base import Preprocessor
+from classgraft.backends.preprocessing.rows import Rows
 from classgraft.backends.preprocessing.tokens import PROBE_TEXTS, RawTexts
 from classgraft.backends.proof import reproduces, with_trial_rows
 from classgraft.core.head import Array, Head
@@ -118,9 +119,7 @@ class SklearnBackend(Backend):
         own = [str(label) for label in self.labels.tolist()]
         self._prove(estimator, head, own)
         is_named = self.labels.dtype.kind in "OU"
-        self.head, self.classes = named(
-            head, options.classes, own if is_named else None, self.origin
-        )
+        self.head, self.classes = named(head, options, own if is_named else None, self.origin)
         steps = _steps_before_last(model)
         self.backbone = PipelineBackbone(Pipeline(steps), "the Pipeline") if steps else None
 
@@ -163,7 +162,7 @@ class SklearnBackend(Backend):
 
 
 def open_live(model: Any, options: Options) -> Backend:
-    options.refuse("a scikit-learn model", "image_size", "crop", "preprocess", "multi_label")
+    options.refuse("a scikit-learn model", *FOR_IMAGES, "preprocess", "multi_label")
     return SklearnBackend(copy.deepcopy(model), options)
 
 

@@ -23,10 +23,10 @@ from timm.models._hub import (
 )
 from torch import nn
 
-from classgraft.backends.base import Backend
+from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.hub import ModelFiles, explained, read_json, write_json
 from classgraft.backends.options import Options
-from classgraft.backends.preprocessing.images import Preprocessor
+from classgraft.backends.preprocessing.base import Preprocessor
 from classgraft.backends.preprocessing.transforms import from_transform
 from classgraft.backends.pytorch.backbone import (
     Call,
@@ -37,9 +37,9 @@ from classgraft.backends.pytorch.backbone import (
 )
 from classgraft.backends.pytorch.heads import State
 from classgraft.backends.pytorch.models import TorchBackend
-from classgraft.backends.pytorch.modules import ModuleBackend, as_module
+from classgraft.backends.pytorch.modules import as_module
 from classgraft.core.head import Head
-from classgraft.errors import ModelError, notify
+from classgraft.errors import ModelError
 
 # timm hands a config's model_args to the constructor, where these would name files to read.
 _LOADER_ARGUMENTS = {"checkpoint_path", "pretrained", "pretrained_cfg_overlay", "cache_dir"}
@@ -47,6 +47,10 @@ _LOADER_ARGUMENTS = {"checkpoint_path", "pretrained", "pretrained_cfg_overlay", 
 
 class TimmBackend(TorchBackend):
     family = loader = "timm"
+    loading = (
+        'import timm\n\nmodel = timm.create_model("local-dir:{folder}", pretrained=True).eval()\n'
+        'classes = model.pretrained_cfg["label_names"]'
+    )
 
     def __init__(self, model: Any, origin: str, options: Options) -> None:
         super().__init__(model, Call, _preprocessor(model, options), origin, options)
@@ -126,10 +130,10 @@ def open_live(model: Any, options: Options) -> Backend:
     backend = _with_transform(copy.deepcopy(model), origin, options)
     if not isinstance(backend, TimmBackend) or backend.rebuilds():
         return backend
-    return as_module(backend, options)
+    return as_module(backend)
 
 
-def open_checkpoint(path: Path, options: Options) -> Backend:
+def open_file(path: Path, options: Options) -> Backend:
     from classgraft.backends.pytorch.checkpoints import read_checkpoint
 
     checkpoint = read_checkpoint(path)
@@ -155,7 +159,7 @@ def open_checkpoint(path: Path, options: Options) -> Backend:
     return _with_transform(model, path.name, options)
 
 
-def open_backbone(source: ModelFiles | nn.Module, device: str | None) -> TorchBackbone:
+def open_backbone(source: ModelFiles | nn.Module, device: str | None, kind: str | None) -> Backbone:
     model: Any = _load(source) if isinstance(source, ModelFiles) else copy.deepcopy(source)
     origin = (
         source.origin if isinstance(source, ModelFiles) else model.pretrained_cfg["architecture"]
@@ -165,7 +169,7 @@ def open_backbone(source: ModelFiles | nn.Module, device: str | None) -> TorchBa
     return TimmBackbone(model.eval(), Call, _preprocessor(model, Options()), origin, device)
 
 
-def _with_transform(model: Any, origin: str, options: Options) -> TorchBackend:
+def _with_transform(model: Any, origin: str, options: Options) -> Backend:
     """A transform that timm's config cannot express would be lost in a timm folder."""
     if getattr(model, "num_classes", None) == 0 and isinstance(model.get_classifier(), nn.Identity):
         raise ModelError(
@@ -175,6 +179,8 @@ def _with_transform(model: Any, origin: str, options: Options) -> TorchBackend:
     if options.preprocess is None:
         return TimmBackend(model, origin, options)
     given = from_transform(options.preprocess)
+    plain = replace(options, preprocess=None)
+    config = model.pretrained_cfg
     if (steps := given.steps) and steps.crop[0] == steps.crop[1]:
         squash = not isinstance(steps.resize, int)
         model.pretrained_cfg = model.pretrained_cfg | {
@@ -186,20 +192,19 @@ def _with_transform(model: Any, origin: str, options: Options) -> TorchBackend:
         # timm rounds size / crop down, so the share is made a hair smaller.
         crop = steps.crop[0] / np.max(steps.resize).item() - 1e-9
         is_expressed = False
-        resized = replace(options, image_size=steps.crop[0], crop=crop)
+        resized = replace(plain, image_size=steps.crop[0], crop=crop)
         with suppress(ModelError):
             is_expressed = _preprocessor(model, resized).steps == steps
         if is_expressed:
             return TimmBackend(model, origin, resized)
-    notify(
-        f"A timm config cannot hold this preprocessing, so {origin} will save as a plain module."
-    )
-    return ModuleBackend(model, given, origin, options)
+    model.pretrained_cfg = config
+    return as_module(TimmBackend(model, origin, plain), given)
 
 
 def _preprocessor(model: Any, options: Options) -> Preprocessor:
     """Return the model's evaluation transform, after putting the user's size in its config."""
     asked = {"img_size": options.image_size, "crop_pct": options.crop}
+    asked |= options.normalisation(model.pretrained_cfg["input_size"][0])
     with explained("Cannot use that image size"):
         data = resolve_input_data_config(model, asked)
     channels = data["input_size"][0]

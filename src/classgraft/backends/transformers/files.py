@@ -1,32 +1,15 @@
-"""Reading and writing transformers models, quietly and with no remote code."""
+"""Reading and writing transformers models."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from classgraft.backends.hub import ModelFiles, explained, inside, read_json, write_json
+from classgraft.backends.hub import ModelFiles, explained, locate, read_json, write_json
+from classgraft.backends.pretrained import LOCAL, check_references, load_processor, quietly
+from classgraft.backends.pytorch.backbone import shallow_copy
 from classgraft.errors import ModelError
 
-_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _WINDOW_WITHOUT_LIMIT = 4096
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hold back transformers' progress bars, and its reports of the tower that was left out."""
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def load_config(source: ModelFiles) -> Any:
@@ -34,7 +17,7 @@ def load_config(source: ModelFiles) -> Any:
 
     check_references(source.folder)
     with explained(f"Cannot read the config of {source.origin}"), quietly():
-        return AutoConfig.from_pretrained(source.folder, **_LOCAL)
+        return AutoConfig.from_pretrained(source.folder, **LOCAL)
 
 
 def load_model(kind: Any, source: ModelFiles, config: Any, optional: tuple[str, ...] = ()) -> Any:
@@ -46,7 +29,7 @@ def load_model(kind: Any, source: ModelFiles, config: Any, optional: tuple[str, 
             dtype="auto",
             output_loading_info=True,
             ignore_mismatched_sizes=True,
-            **_LOCAL,
+            **LOCAL,
         )
     for key, saved, expected in sorted(report["mismatched_keys"]):
         raise ModelError(
@@ -60,41 +43,6 @@ def load_model(kind: Any, source: ModelFiles, config: Any, optional: tuple[str, 
             "classes, make a classifier from it with classgraft train or cg.fit."
         )
     return model
-
-
-def load_processor(folder: Path, modality: str) -> Any:
-    """Return the image processor or tokenizer in a folder, or None if it has none."""
-    from transformers import AutoImageProcessor, AutoTokenizer
-
-    check_references(folder)
-    if modality == "image":
-        kind, files = AutoImageProcessor, ["preprocessor_config.json", "processor_config.json"]
-    else:
-        kind, files = AutoTokenizer, ["tokenizer*.json", "vocab.*", "*.model"]  # type: ignore[assignment]
-    if not any(path for pattern in files for path in folder.glob(pattern)):
-        return None
-    with explained(f"Cannot load the preprocessing in {folder}"), quietly():
-        return kind.from_pretrained(folder, **_LOCAL)
-
-
-def check_references(folder: Path) -> None:
-    """Refuse configs that send transformers to code, or to files outside the folder."""
-    for path in folder.glob("*.json"):
-        if not path.name.endswith(("config.json", ".index.json")):
-            continue
-        config = read_json(path)
-        if path.name == "adapter_config.json":
-            raise ModelError(f"{folder} holds an adapter. Merge it into its base model first.")
-        # sentence-transformers hands its nested settings to transformers.
-        for part in [config, *(value for value in config.values() if isinstance(value, dict))]:
-            kernel = part.get("attn_implementation") or part.get("_attn_implementation")
-            if "/" in str(kernel) or not part.get("weights_only", True):
-                raise ModelError(f"{path} asks for code, which classgraft never runs.")
-        names = [*config.get("weight_map", {}).values(), *config.get("fast_tokenizer_files", [])]
-        for key in ("transformers_weights", "tokenizer_name_or_path"):
-            names.append(config.get(key) or "")
-        for name in names:
-            inside(folder, name)
 
 
 def write(folder: Path, *parts: Any) -> None:
@@ -116,8 +64,6 @@ def write(folder: Path, *parts: Any) -> None:
 
 def find_processor(model: Any, modality: str) -> Any:
     """Return the processor that lies where a live model was loaded from, if there is one."""
-    from classgraft.backends.hub import locate
-
     name = getattr(model, "name_or_path", "")
     try:
         return load_processor(locate(name).folder, modality) if name else None
@@ -126,8 +72,6 @@ def find_processor(model: Any, modality: str) -> Any:
 
 
 def write_live(model: Any, preprocess: Any, folder: Path) -> None:
-    from classgraft.backends.pytorch.backbone import shallow_copy
-
     if not hasattr(model, "name_or_path") or hasattr(model, "encode"):
         with quietly():
             model.save(str(folder), create_model_card=False)

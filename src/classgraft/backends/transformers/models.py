@@ -11,16 +11,18 @@ import torch
 import transformers
 from torch import nn
 
-from classgraft.backends.base import Backend
+from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.hub import ModelFiles, explained, locate
-from classgraft.backends.options import Options
-from classgraft.backends.preprocessing.images import Preprocessed, Preprocessor
+from classgraft.backends.options import FOR_IMAGES, Options
+from classgraft.backends.preprocessing.base import Preprocessor
+from classgraft.backends.preprocessing.images import Preprocessed
 from classgraft.backends.preprocessing.processors import from_processor
 from classgraft.backends.preprocessing.tokens import Untokenized, from_tokenizer
+from classgraft.backends.pretrained import load_processor, quietly
 from classgraft.backends.pytorch.backbone import Call
 from classgraft.backends.pytorch.models import TorchBackend
 from classgraft.backends.pytorch.modules import as_module
-from classgraft.backends.transformers import files
+from classgraft.backends.transformers import files, sentences, towers
 from classgraft.core.head import Head
 from classgraft.errors import InputError, ModelError
 
@@ -60,17 +62,20 @@ class TransformersBackend(TorchBackend):
     def __init__(self, model: Any, processor: Any, origin: str, options: Options) -> None:
         modality = _modality(type(model).__name__, origin)
         self.processor, self.loader = processor, f"{modality}-classification"
+        self.loading = (
+            f'from transformers import pipeline\n\nmodel = pipeline("{self.loader}", "{{folder}}")'
+        )
         with explained(f"Cannot preprocess for {origin}"):
             preprocessor = (_images if modality == "image" else _texts)(model, processor)
         if model.config.problem_type == "regression" and options.classes is None:
             raise ModelError(f"{origin} predicts numbers, not classes, so it cannot be extended.")
-        if model.config.problem_type == _MULTI_LABEL:
-            options = replace(options, multi_label=True)
+        if options.saved or model.config.problem_type == _MULTI_LABEL:
+            options = replace(options, multi_label=model.config.problem_type == _MULTI_LABEL)
         pad_id = getattr(model.config.get_text_config(), "pad_token_id", None)
         is_agreed = pad_id is not None and pad_id == getattr(processor, "pad_token_id", pad_id)
         kind = Call if modality == "image" or is_agreed else _Repadded
         call = partial(kind, names=tuple(preprocessor.probe()))
-        with files.quietly():
+        with quietly():
             super().__init__(model, call, preprocessor, origin, options)
 
     def own_names(self, head: Head) -> Sequence[str] | None:
@@ -99,9 +104,7 @@ class TransformersBackend(TorchBackend):
 
 
 def open_source(source: ModelFiles, options: Options) -> Backend:
-    options.refuse("a transformers model", "arch", "image_size", "crop")
-    if "model_type" not in source.config:
-        raise ModelError(f"The config of {source.origin} is neither timm's nor transformers'.")
+    options.refuse("a transformers model", "arch", *FOR_IMAGES)
     name = (source.config.get("architectures") or [source.config["model_type"]])[0]
     modality = _modality(name, source.origin)
     config = files.load_config(source)
@@ -110,12 +113,12 @@ def open_source(source: ModelFiles, options: Options) -> Backend:
         transformers, f"AutoModelFor{task}Classification"
     )
     model = files.load_model(kind, source, config)
-    processor = _own(options.preprocess, modality) or files.load_processor(source.folder, modality)
+    processor = _own(options.preprocess, modality) or load_processor(source.folder, modality)
     return TransformersBackend(model, processor, source.origin, options)
 
 
 def open_live(model: Any, options: Options) -> Backend:
-    options.refuse("a transformers model", "image_size", "crop")
+    options.refuse("a transformers model", *FOR_IMAGES)
     preprocess = options.preprocess
     if not isinstance(model, nn.Module):
         if not isinstance(model, transformers.Pipeline):
@@ -127,13 +130,19 @@ def open_live(model: Any, options: Options) -> Backend:
     modality = _modality(type(model).__name__, origin)
     processor = _own(preprocess, modality) or files.find_processor(model, modality)
     backend = TransformersBackend(copy.deepcopy(model), processor, origin, options)
-    return backend if _rebuilds(backend) else as_module(backend, options)
+    return backend if _rebuilds(backend) else as_module(backend)
+
+
+def open_backbone(source: ModelFiles, device: str | None, kind: str | None) -> Backbone:
+    if towers.reads_images(source):
+        return towers.open_image_tower(source, device, unit_length=kind == "unit")
+    return sentences.open_backbone(source, device, kind)
 
 
 def _rebuilds(backend: TransformersBackend) -> bool:
     """Say whether transformers would build the same layers from the model's config."""
     model: Any = backend.grown(backend.head, backend.classes)
-    with torch.device("meta"), files.quietly():
+    with torch.device("meta"), quietly():
         rebuilt = getattr(transformers, type(model).__name__, None)
         rebuilt = rebuilt and rebuilt(copy.deepcopy(model.config))
     return rebuilt is not None and _shapes(rebuilt) == _shapes(model)

@@ -18,6 +18,7 @@ from torch import nn
 from classgraft.backends.base import Batch
 from classgraft.backends.hub import ModelFiles, explained, inside, read_json, write_json
 from classgraft.backends.preprocessing.tokens import PROBE_TEXTS, Texts, Tokens, from_tokenizer
+from classgraft.backends.pretrained import check_references, load_processor, quietly
 from classgraft.backends.pytorch.backbone import Call, TorchBackbone
 from classgraft.backends.transformers import files
 from classgraft.errors import ModelError, require
@@ -67,7 +68,7 @@ class SentenceBackbone(TorchBackbone):
         # It is never read, and where a checkpoint lacks it, it differs from load to load.
         if getattr(model, "pooler", None) is not None:
             model.pooler = None
-        self.tokenizer = files.load_processor(source.folder, "text")
+        self.tokenizer = load_processor(source.folder, "text")
         if self.tokenizer is None:
             raise ModelError(f"{source.origin} has no tokenizer or image processor beside it.")
         self.recipe = recipe
@@ -162,7 +163,7 @@ class LibraryBackbone(TorchBackbone):
 
     def __init__(self, source: ModelFiles, device: str | None, bare: bool) -> None:
         library = require("sentence_transformers", "text")
-        with explained(f"Cannot load {source.origin}"), files.quietly():
+        with explained(f"Cannot load {source.origin}"), quietly():
             model = library.SentenceTransformer(
                 str(source.folder), device="cpu", local_files_only=True, trust_remote_code=False
             )
@@ -210,7 +211,7 @@ def _read_recipe(folder: Path) -> _Recipe | None:
     for module, path in zip(modules, paths, strict=True):
         if not module["type"].startswith("sentence_transformers."):
             raise ModelError(f"{folder} needs the code {module['type']}, which is never run.")
-        files.check_references(path)
+        check_references(path)
     steps = [module["type"].rpartition(".")[2] for module in modules]
     if steps not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         return None

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from classgraft.backends.base import Backbone, TextEncoder
 from classgraft.backends.hub import ModelFiles, explained, read_json
 from classgraft.backends.preprocessing.tokens import LibraryTokens, Tokens, from_tokenizer
+from classgraft.backends.pretrained import load_processor
 from classgraft.backends.pytorch.backbone import Call, TorchBackbone
 from classgraft.backends.transformers import files, sentences, towers
 from classgraft.core.head import Array, unit
@@ -69,7 +70,7 @@ def _pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
 def open_encoder(source: ModelFiles, device: str | None) -> TextEncoder:
     family = source.config.get("model_type", "")
     if family not in _TEXT_HALVES:
-        if towers.reads_images(source):
+        if (not family and "architecture" in source.config) or towers.reads_images(source):
             raise ModelError(
                 f"{source.origin} reads no text. Choose a CLIP, SigLIP or "
                 "sentence-transformers model."
@@ -89,7 +90,7 @@ def _tokens(source: ModelFiles, window: int, fill: bool) -> Tokens | LibraryToke
     path, settings = source.folder / "tokenizer.json", source.folder / "tokenizer_config.json"
     pad = read_json(settings).get("pad_token") if settings.is_file() else None
     if not path.is_file() or pad is None:
-        tokenizer = files.load_processor(source.folder, "text")
+        tokenizer = load_processor(source.folder, "text")
         if tokenizer is None:
             raise ModelError(f"{source.origin} has no tokenizer. Save one beside it.")
         return from_tokenizer(tokenizer, ["input_ids"], window, fill)

@@ -12,6 +12,7 @@ from torch import nn
 
 from classgraft.backends.hub import ModelFiles, explained
 from classgraft.backends.preprocessing.processors import from_processor
+from classgraft.backends.pretrained import load_processor
 from classgraft.backends.pytorch.backbone import Call, TorchBackbone
 from classgraft.backends.transformers import files
 from classgraft.errors import ModelError
@@ -23,7 +24,7 @@ _IMAGE_HALVES = {
 }
 
 
-class _Pooled(Call):
+class _ImageFeatures(Call):
     """One vector per image: the projection, else the pooled output, else the first token."""
 
     def __init__(self, model: nn.Module, names: list[str], unit_length: bool) -> None:
@@ -48,7 +49,7 @@ class ImageTower(TorchBackbone):
         self, model: Any, processor: Any, origin: str, device: str | None, unit_length: bool
     ) -> None:
         preprocessor = from_processor(processor, getattr(model.config, "num_channels", 3))
-        view = partial(_Pooled, names=list(preprocessor.probe()), unit_length=unit_length)
+        view = partial(_ImageFeatures, names=list(preprocessor.probe()), unit_length=unit_length)
         super().__init__(model, view, preprocessor, origin, device)
         self.processor, self.unit_length = processor, unit_length
 
@@ -65,7 +66,7 @@ def open_image_tower(
     source: ModelFiles, device: str | None, unit_length: bool = False
 ) -> ImageTower:
     config = files.load_config(source)
-    processor = files.load_processor(source.folder, "image")
+    processor = load_processor(source.folder, "image")
     if processor is None:
         raise ModelError(
             f"{source.origin} has no image processor. Save one beside it, or pass preprocess=."

@@ -93,7 +93,7 @@ class Graph:
     def trace(cls, backbone: Backbone) -> "Graph":
         import torch
 
-        from classgraft.backends.transformers.files import quietly
+        from classgraft.backends.pretrained import quietly
 
         openvino = import_openvino()
         arrays = list(backbone.preprocessor.probe().values())
