@@ -46,11 +46,12 @@ def test_local_ray_listens_on_loopback_and_starts_no_api_server(ray):
 
 
 def test_a_killed_worker_loses_nothing(ray, model_file, photos, tmp_path):
-    model, killed = cg.load(model_file), tmp_path / "killed"
+    model, killed = cg.load(model_file, cache=False, precision="exact"), tmp_path / "killed"
 
     class Doomed(cg.Cluster):
-        def load(self):
-            model = super().load()
+        def load(self, **running):
+            assert running == {"cache": False, "precision": "exact"}
+            model = super().load(**running)
             backbone = model.embedder.backbone
             run, calls = backbone.run, []
 
@@ -66,7 +67,7 @@ def test_a_killed_worker_loses_nothing(ray, model_file, photos, tmp_path):
 
     (photos / "070.png").write_bytes(b"")
     output = tmp_path / "a.parquet"
-    cg.write_features(model, photos, output, cluster=Doomed("local", model_file, cache=False))
+    cg.write_features(model, photos, output, cluster=Doomed("local", model_file))
     found, expected = model.embed(output), model.embed(photos)
     assert killed.exists()
     assert (found.keys, found.failures) == (expected.keys, expected.failures)

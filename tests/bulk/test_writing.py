@@ -116,6 +116,8 @@ def test_texts_in_a_list_are_never_files_or_addresses(tmp_path):
     cg.write_features(model, texts, tmp_path / "a.parquet")
     stored = model.embed(tmp_path / "a.parquet")
     assert (stored.names, stored.labels) == (texts, None)
+    with pytest.warns(cg.ClassgraftWarning, match="taken as a text"):
+        cg.write_features(model, "tickets.csv", tmp_path / "a.parquet")
 
 
 def test_mistakes_are_refused_before_any_work(image_model, photos, tmp_path):

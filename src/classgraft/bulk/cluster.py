@@ -3,9 +3,10 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -15,13 +16,12 @@ from unittest.mock import patch
 import numpy as np
 
 from classgraft import progress
-from classgraft.backends.base import Backbone
-from classgraft.bulk.remote import AnyItem, RemoteItem, read_items, sources
+from classgraft.bulk.remote import AnyItem, RemoteItem, read_items
 from classgraft.classifier import opening
 from classgraft.classifier.model import Classifier
 from classgraft.errors import ClassgraftError, InputError, ModelError, require
 from classgraft.features.embedded import Embedded
-from classgraft.features.embedder import Features, required
+from classgraft.features.embedder import Embedder, Features
 from classgraft.readers.classes import read_names
 from classgraft.readers.inputs import Item
 
@@ -66,7 +66,8 @@ def stream_locally(
 class Cluster:
     """Ray at `address`, whose workers each call `load(model, **options)`.
 
-    The address is "auto", "local" or HOST:PORT. Workers run on the CPU unless `device` is given.
+    The address is "auto", "local" or HOST:PORT. Workers run on the CPU unless `device` is given,
+    and take `cache` and `precision` from the classifier that they serve.
     """
 
     def __init__(self, address: str, model: str | os.PathLike[str], **options: Any) -> None:
@@ -80,27 +81,27 @@ class Cluster:
             "classes": None if classes is None else read_names(classes),
         }
 
-    def load(self) -> Classifier:
+    def load(self, **running: Any) -> Classifier:
         """Open the model as a worker does."""
-        return opening.load(self.model, **self.options)
+        return opening.load(self.model, **self.options | running)
 
     def features(self, inputs: Any) -> Features:
         """Stand in for `inputs` in a method such as `predict`, which the workers then serve."""
-
-        def read(backbone: Backbone | None) -> Iterator[Embedded]:
-            modality = required(backbone).modality
-            return self.stream(required(backbone), read_items(sources(inputs, modality), modality))
-
-        return Features(read)
+        return Features(
+            lambda embedder: self.stream(
+                embedder, read_items(inputs, embedder.reader.modality, on_ray=True)
+            )
+        )
 
     def stream(
-        self, backbone: Backbone, items: Sequence[AnyItem], *, as_examples: bool = False
+        self, embedder: Embedder, items: Sequence[AnyItem], *, as_examples: bool = False
     ) -> Iterator[Embedded]:
-        """Yield features in order. A worker whose model has another `backbone` stops the job."""
+        """Yield features in order. A worker with another backbone stops the job."""
         if not items:
             return
-        size, gpus = TASK[backbone.modality], int(self.options["device"].startswith("cuda"))
+        size, gpus = TASK[embedder.reader.modality], int(self.options["device"].startswith("cuda"))
         runs = [items[start : start + size] for start in range(0, len(items), size)]
+        load = partial(self.load, cache=embedder.cache, precision=embedder.precision)
         with connected(self.address) as ray, progress.task("Embedding", len(items)) as advance:
             context = ray.data.DataContext.get_current()
             context.execution_options.preserve_order = True
@@ -112,7 +113,7 @@ class Cluster:
             at_hand = int(ray.available_resources().get(resource, 0))
             results = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
                 _Worker,
-                fn_constructor_args=(self, backbone.fingerprint, as_examples),
+                fn_constructor_args=(load, embedder.fingerprint, as_examples),
                 compute=ray.data.ActorPoolStrategy(
                     min_size=1, max_size=len(rows), initial_size=max(min(at_hand, len(rows)), 1)
                 ),
@@ -143,8 +144,8 @@ def _anchored(item: AnyItem) -> AnyItem:
 
 
 class _Worker:
-    def __init__(self, cluster: Cluster, fingerprint: str, as_examples: bool) -> None:
-        self._cluster, self._fingerprint, self._as_examples = cluster, fingerprint, as_examples
+    def __init__(self, load: Callable[[], Classifier], fingerprint: str, as_examples: bool) -> None:
+        self._load, self._fingerprint, self._as_examples = load, fingerprint, as_examples
         self._model: Classifier | None = None
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
@@ -157,7 +158,7 @@ class _Worker:
         return {"result": cloudpickle.dumps(result)}
 
     def _embed(self, items: list[AnyItem]) -> Embedded:
-        self._model = self._model or self._cluster.load()
+        self._model = self._model or self._load()
         if self._model.embedder.fingerprint != self._fingerprint:
             raise ModelError("the model has another backbone there. Give every node the same one.")
         with TemporaryDirectory() as scratch:

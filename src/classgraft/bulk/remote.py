@@ -39,22 +39,26 @@ class Address(str):
     """A string that is meant as an address, and not as a text."""
 
 
-def sources(inputs: Any, modality: Modality) -> list[object]:
-    """List the inputs and mark the addresses. A text in a list is none: anyone may write it."""
-    may_be = modality == "image" or isinstance(inputs, str)
-    values = as_list(inputs)
-    return [Address(v) if may_be and isinstance(v, str) and is_address(v) else v for v in values]
-
-
-def read_items(sources: Sequence[object], modality: Modality) -> Sequence[AnyItem]:
-    if not any(isinstance(source, Address) for source in sources):
-        return read_inputs(sources, modality)
+def read_items(inputs: Any, modality: Modality, *, on_ray: bool) -> Sequence[AnyItem]:
+    """Like `read_inputs`, with addresses too. A text in a list is none: anyone may write it."""
+    sources, may_be = (
+        as_list(inputs),
+        str if modality == "image" or isinstance(inputs, str) else Address,
+    )
+    addresses = [source for source in sources if isinstance(source, may_be) and is_address(source)]
+    if not addresses:
+        return read_inputs(inputs if isinstance(inputs, str) else sources, modality)
+    if not on_ray:
+        raise InputError(
+            f"{shown(addresses[0])} is in a store. Pass --ray local too, or in Python a Cluster."
+        )
     items: list[AnyItem] = []
     for source in sources:
-        if isinstance(source, Address):
-            items += _read_remote(source, modality)
-        else:
-            items += read_inputs([source], modality)
+        items += (
+            _read_remote(source, modality)
+            if source in addresses
+            else read_inputs([source], modality)
+        )
     return items
 
 

@@ -49,43 +49,19 @@ def write_features(
     again. An input that cannot be read keeps a row with the reason, and the rest are finished.
     """
     embedder, target, parts = model.embedder, os.fspath(output), None
-    path, modality = local_output(target), embedder.reader.modality
+    path = local_output(target)
     if features := as_features(embedder.backbone, inputs):
-        named = as_list(inputs) if isinstance(inputs, str | os.PathLike | list | tuple) else []
-        check_output(path, [name for name in named if isinstance(name, str | os.PathLike)])
+        sources = inputs if isinstance(inputs, list | tuple) else [inputs]
+        check_output(path, [source for source in sources if isinstance(source, str | os.PathLike)])
         chunks = embedder.stream(features)
     else:
-        sources = remote.sources(inputs, modality)
-        if not cluster and (stored := [s for s in sources if isinstance(s, remote.Address)]):
-            raise InputError(
-                f"{remote.shown(stored[0])} is in a store, which only Ray reads. "
-                "Pass --ray local too, or in Python a Cluster."
-            )
-        items = remote.read_items(sources, modality)
-        labels = _labels(sources, items, modality)
-        parts = Parts(path, items, embedder.fingerprint, f"{embedder.precision} {bool(labels)}")
-        stream: Any = (
-            partial(cluster.stream, embedder.reader) if cluster else partial(stream_locally, model)
+        parts, chunks = _resumable(
+            model, inputs if isinstance(inputs, str) else as_list(inputs), path, cluster
         )
-        chunks = (
-            replace(chunk, labels=labels and [labels[row] for row in chunk.positions])
-            for chunk in parts.stream(partial(stream, as_examples=bool(labels)))
-        )
-    count, failures = 0, []
-
-    def counted() -> Iterator[Embedded]:
-        nonlocal count
-        for chunk in chunks:
-            count += len(chunk)
-            failures.extend(chunk.failures)
-            yield chunk
-        if not count:
-            raise InputError(
-                failures[0][1] if failures else "There are no inputs. Pass at least one."
-            )
-
     with replacing(path) as temporary:
-        write_embedded(temporary, counted(), embedder.fingerprint)
+        count, failures = write_embedded(temporary, chunks, embedder.reader.fingerprint)
+        if not count:
+            raise InputError(failures[0][1] if failures else "There are no inputs. Pass one.")
     if remote.is_address(target):
         remote.upload(path, target)
         path.unlink()
@@ -102,6 +78,20 @@ def local_output(output: str) -> Path:
     if remote.is_address(output):
         return Path(f".{hashlib.sha256(shown.encode()).hexdigest()[:12]}.parquet")
     return Path(output).expanduser()
+
+
+def _resumable(
+    model: Classifier, inputs: str | list[object], path: Path, cluster: Cluster | None
+) -> tuple[Parts, Iterator[Embedded]]:
+    embedder, modality = model.embedder, model.embedder.reader.modality
+    items = remote.read_items(inputs, modality, on_ray=bool(cluster))
+    labels = _labels(as_list(inputs), items, modality)
+    parts = Parts(path, items, embedder.fingerprint, f"{embedder.precision} {bool(labels)}")
+    stream: Any = partial(cluster.stream, embedder) if cluster else partial(stream_locally, model)
+    return parts, (
+        replace(chunk, labels=labels and [labels[row] for row in chunk.positions])
+        for chunk in parts.stream(partial(stream, as_examples=bool(labels)))
+    )
 
 
 def _labels(

@@ -19,9 +19,9 @@ CHUNK = 2048
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Inputs that are numbers already. `read` yields them in order, as a backbone's features."""
+    """Inputs that are numbers already. `read` yields them in order, as an embedder's features."""
 
-    read: Callable[[Backbone | None], Iterable[Embedded]]
+    read: Callable[["Embedder"], Iterable[Embedded]]
 
 
 #: What `resolve` makes of anything that users pass.
@@ -43,7 +43,12 @@ class Embedder:
 
     @property
     def reader(self) -> Backbone:
-        return required(self.backbone)
+        if self.backbone is None:
+            raise InputError(
+                "This model has no backbone, so it reads feature arrays and not images or texts. "
+                "Pass an array of shape (inputs, features), or a .npy file."
+            )
+        return self.backbone
 
     @property
     def fingerprint(self) -> str:
@@ -57,7 +62,7 @@ class Embedder:
     def chunks(self, inputs: Inputs, *, rough: bool) -> Iterator[RoughChunk]:
         """Yield features in order. Unreadable inputs are listed, not raised."""
         if isinstance(inputs, Features):
-            for chunk in inputs.read(self.backbone):
+            for chunk in inputs.read(self):
                 self._check(chunk)
                 yield from map(RoughChunk, _slices(chunk))
         elif inputs:
@@ -88,15 +93,6 @@ class Embedder:
                 f"The inputs have {chunk.features.shape[1]:,} features each, and the model "
                 f"reads {self.width:,}. Pass features from the model's own backbone."
             )
-
-
-def required(backbone: Backbone | None) -> Backbone:
-    if backbone is None:
-        raise InputError(
-            "This model has no backbone, so it reads feature arrays and not images or texts. "
-            "Pass an array of shape (inputs, features), or a .npy file."
-        )
-    return backbone
 
 
 def items_for(purpose: str, inputs: Inputs) -> Sequence[Item]:

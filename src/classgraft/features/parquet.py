@@ -36,15 +36,17 @@ def read_embedded(path: str | Path, fingerprint: str) -> Iterator[Embedded]:
         ) from error
 
 
-def write_embedded(path: Path, chunks: Iterable[Embedded], fingerprint: str) -> None:
-    """Write a stream's chunks in order. An input that failed keeps a row, with the reason."""
+def write_embedded(
+    path: Path, chunks: Iterable[Embedded], fingerprint: str
+) -> tuple[int, list[tuple[str, str]]]:
+    """Return the count of inputs with features, and the failures, which each keep a row too."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     texts = ["input", "class", "digest", "error"]
     columns = [*((name, pa.string()) for name in texts), ("features", pa.list_(pa.float32()))]
     schema = pa.schema(columns, metadata={_FINGERPRINT: fingerprint})
-    start = 0
+    start, failures = 0, []
     with pq.ParquetWriter(
         path, schema, use_dictionary=["class"], write_page_checksum=True
     ) as writer:
@@ -54,6 +56,8 @@ def write_embedded(path: Path, chunks: Iterable[Embedded], fingerprint: str) -> 
             table = pa.table(_to_columns(chunk), schema).take(np.argsort(positions))
             writer.write_table(table, _ROWS_PER_GROUP)
             start += chunk.span
+            failures += chunk.failures
+    return start - len(failures), failures
 
 
 def _check_backbone(path: str | Path, found: bytes | None, expected: str) -> None:

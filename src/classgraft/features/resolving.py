@@ -11,7 +11,7 @@ import numpy as np
 from classgraft.backends.base import Backbone
 from classgraft.errors import InputError
 from classgraft.features.embedded import Embedded
-from classgraft.features.embedder import Embedder, Features, Inputs, required
+from classgraft.features.embedder import Embedder, Features, Inputs
 from classgraft.features.parquet import read_embedded
 from classgraft.readers.examples import read_examples, read_labels
 from classgraft.readers.inputs import FEATURE_SUFFIXES, read_features, read_inputs
@@ -91,26 +91,26 @@ def _held(embedded: Embedded) -> Features:
 
 
 def _end_to_end(parts: Sequence[Features]) -> Features:
-    def read(backbone: Backbone | None) -> Iterator[Embedded]:
+    def read(embedder: Embedder) -> Iterator[Embedded]:
         done = 0
         for part in parts:
             start = done
-            for chunk in part.read(backbone):
+            for chunk in part.read(embedder):
                 done += chunk.span
                 yield chunk.moved(start)
 
     return Features(read)
 
 
-def _from_file(path: Path, backbone: Backbone | None) -> Iterator[Embedded]:
+def _from_file(path: Path, embedder: Embedder) -> Iterator[Embedded]:
     if path.suffix.lower() == ".npy":
-        return iter(_from_numbers(read_features(path), backbone))
-    return read_embedded(path, required(backbone).fingerprint)
+        return iter(_from_numbers(read_features(path), embedder))
+    return read_embedded(path, embedder.reader.fingerprint)
 
 
-def _from_numbers(values: Any, backbone: Backbone | None) -> list[Embedded]:
+def _from_numbers(values: Any, embedder: Embedder) -> list[Embedded]:
     """Numbers are features, unless they are the backbone's own inputs."""
-    embedded = backbone.embed_array(values) if backbone else None
+    embedded = embedder.reader.embed_array(values) if embedder.backbone else None
     features = read_features(values if embedded is None else embedded)
     rows = np.arange(len(features))
     return [Embedded(features, list(map(str, rows)), [""] * len(rows), [], rows, "")]
