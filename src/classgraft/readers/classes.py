@@ -92,7 +92,7 @@ def is_table(value: Any) -> bool:
 
 
 def read_class_table(path: str | os.PathLike[str]) -> Table:
-    table = read_table(as_path(path), NAME_HEADINGS, limits.CLASS_TABLE_ROWS, _from_document)
+    table = read_table(as_path(path), NAME_HEADINGS, _from_document, limits.CLASS_TABLE_ROWS)
     if not table.rows:
         raise InputError(f"{table.source} lists no class. Give each class a row.")
     limits.check_class_count(len(table.rows), table.source)

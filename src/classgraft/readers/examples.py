@@ -3,11 +3,13 @@
 import os
 import re
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from classgraft.errors import InputError
+from classgraft.errors import InputError, notify
 from classgraft.names import listing
+from classgraft.readers import label_studio
 from classgraft.readers.folders import Modality, is_folder, is_input, list_entries, starts_as_image
 from classgraft.readers.inputs import (
     INPUT_HEADINGS,
@@ -24,8 +26,10 @@ from classgraft.readers.tables import Table, heading_key, read_table
 
 _LABEL_HEADINGS = ("classname", "labelname", "labeltext", "class", "label", "labels", "classes")
 _OTHER_LABEL_HEADINGS = (
-    *("category", "intent", "name", "target", "species", "tag", "sentiment", "topic"),
+    *("category", "intent", "name", "target", "species", "tag", "sentiment", "topic", "choice"),
 )
+_ROBOFLOW_TABLE = "_classes.csv"
+_MARKS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 _SPLIT = re.compile(r"(?:train|test|val|valid|validation|dev)(?:ing|[-_]\w+)?", re.IGNORECASE)
 
 
@@ -75,6 +79,7 @@ def _read_source(value: Any, modality: Modality) -> list[tuple[Item, str]]:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"The examples have no labels. {advice}")
     path = existing_path(value, advice)
+    path = path / _ROBOFLOW_TABLE if (path / _ROBOFLOW_TABLE).is_file() else path
     examples = _from_folder(path, modality) if path.is_dir() else _from_table(path, modality)
     if splits := _splits(path, examples):
         raise InputError(
@@ -90,6 +95,7 @@ def _splits(folder: Path, examples: list[tuple[Item, str]]) -> list[str]:
     labels = sorted({label for _, label in examples})
     are_splits = all(_SPLIT.fullmatch(label) for label in labels)
     is_nested = any(Path(item.name).parent.parent != folder for item, _ in examples[:1])
+    is_nested |= any((folder / label / _ROBOFLOW_TABLE).is_file() for label in labels if are_splits)
     return labels if are_splits and is_nested and folder.is_dir() else []
 
 
@@ -116,23 +122,54 @@ def _from_table(path: Path, modality: Modality) -> list[tuple[Item, str]]:
             f"{path} is an image with no class. "
             "Put it in a folder named for its class, and give the folder above."
         )
-    table = read_table(path, INPUT_HEADINGS[modality])
-    column = input_column(table, modality)
-    labels = table.filled(_label_column(table, modality), "class")
-    items = table_items(table, column, path, modality)
-    return [(item, " ".join(label.split())) for item, label in zip(items, labels, strict=True)]
+    # Roboflow heads a column with each class, even one that is called `image` or `label`.
+    is_roboflow = modality == "image" and path.name.lower() == _ROBOFLOW_TABLE
+    table = read_table(path, INPUT_HEADINGS[modality], label_studio.from_export)
+    column = table.column(["filename"]) if is_roboflow else None
+    column = input_column(table, modality) if column is None else column
+    if label_studio.is_export(table):
+        headings = _LABEL_HEADINGS + _OTHER_LABEL_HEADINGS
+        classes = label_studio.chosen_classes(table, column, headings)
+    elif not is_roboflow and (labels := _label_column(table)) is not None:
+        classes = {row: [label] for row, label in enumerate(table.filled(labels, "class"))}
+    else:
+        classes = _marked_classes(table, column, modality)
+
+    if blank := [table.rows[row][column][:60] for row, found in classes.items() if not found]:
+        notify(f"{table.source}: skipped {listing(blank, most=3)}, with no class.")
+    rows = [row for row, found in classes.items() if found]
+    kept = replace(table, rows=[table.rows[r] for r in rows], lines=[table.lines[r] for r in rows])
+    items = zip(rows, table_items(kept, column, path, modality), strict=True)
+    return [(item, " ".join(label.split())) for row, item in items for label in classes[row]]
 
 
-def _label_column(table: Table, modality: Modality) -> int:
+def _label_column(table: Table) -> int | None:
     if (column := table.column(_LABEL_HEADINGS)) is not None:
         return column
-    likely = [
-        c for c, name in enumerate(table.header) if heading_key(name) in _OTHER_LABEL_HEADINGS
+    keys = [heading_key(heading) for heading in table.header]
+    likely = [column for column, key in enumerate(keys) if key in _OTHER_LABEL_HEADINGS]
+    return likely[0] if len(likely) == 1 else None
+
+
+def _marked_classes(table: Table, inputs: int, modality: Modality) -> dict[int, list[str]]:
+    """Read a column of 0 and 1 for each class. Roboflow's `Unlabeled` is none."""
+    columns = [
+        c
+        for c, heading in enumerate(table.header)
+        if c != inputs and heading.lower() not in ("", "id")
     ]
-    if len(likely) == 1:
-        return likely[0]
     has = f"the columns {listing(table.header)}" if any(table.header) else "no header"
-    raise InputError(
-        f"{table.source} has {has}. Examples need one column headed "
-        f"{INPUT_HEADINGS[modality][0]!r} and one headed 'class'."
+    advice = (
+        f"Examples need one column headed {INPUT_HEADINGS[modality][0]!r} and one headed 'class', "
+        "or else a column of 0 and 1 for each class."
     )
+    if not columns or (len(columns) == 1 and not table.source.endswith(_ROBOFLOW_TABLE)):
+        raise InputError(f"{table.source} has {has}. {advice}")
+    classes = {}
+    for row, cells in enumerate(table.rows):
+        marks = {table.header[column]: cells[column].lower() for column in columns}
+        for name, mark in marks.items():
+            if mark not in _MARKS:
+                raise InputError(f"{table.place(row)} has {mark!r:.60} under {name!r}. {advice}")
+        classes[row] = [name for name in marks if _MARKS[marks[name]] and name != "Unlabeled"]
+    return classes

@@ -22,6 +22,7 @@ from classgraft.readers.files import (
     source_name,
 )
 from classgraft.readers.folders import TEXT_SUFFIXES, Modality, list_files, starts_as_image
+from classgraft.readers.label_studio import find_uploads
 from classgraft.readers.tables import TABLE_SUFFIXES, Table, read_table
 
 if TYPE_CHECKING:
@@ -152,7 +153,8 @@ def table_items(table: Table, column: int, path: Path, modality: Modality) -> li
     """Return an input per row. Paths start at the table's folder, or else at the current one."""
     cells = table.filled(column, INPUT_HEADINGS[modality][0])
     if modality == "image":
-        return [Item(cell, _locate(cell, path.parent)) for cell in cells]
+        uploads = find_uploads(cells, path.parent)
+        return [Item(cell, uploads.get(cell) or _locate(cell, path.parent)) for cell in cells]
     return [_text_item(cell, table.place(row)) for row, cell in enumerate(cells)]
 
 

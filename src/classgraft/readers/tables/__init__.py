@@ -27,8 +27,8 @@ _CODE_FENCE = re.compile(r"\A\s*```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 def read_table(
     path: Path,
     keys: Sequence[str],
-    most_rows: int = limits.TABLE_ROWS,
     from_document: Callable[[str, Path, Sequence[str]], Table | None] = from_json,
+    most_rows: int = limits.TABLE_ROWS,
 ) -> Table:
     """Read a table. `keys` are the headings that mark its header, the usual one first.
 
