@@ -237,13 +237,13 @@ def test_a_killed_run_resumes(server):
     assert descriptions() == ["first", "my own words", "second"]
 
 
-def test_the_users_text_wins_wherever_they_wrote_it(server):
+def test_edits_in_the_output_are_kept_and_none_in_the_table_is_ignored(server):
     describe(server.url)
     Path("out.csv").write_text(Path("out.csv").read_text().replace("first", "mended"))
-    Path("t.csv").write_text(TABLE.replace("heron,", "heron,mine"))
     assert describe(server.url).exit_code == 0
-    assert descriptions() == ["mended", "my own words", "mine"]
-    assert Path("out.csv").read_text().count("model-written") == 1
+    Path("t.csv").write_text(TABLE.replace("heron,", "heron,mine"))
+    assert "giving it as the table" in describe(server.url).stderr
+    assert descriptions() == ["mended", "my own words", "second"]
 
 
 @pytest.mark.parametrize(

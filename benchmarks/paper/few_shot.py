@@ -7,7 +7,7 @@ from benchmarks.paper.models import fine_tuned, run
 from benchmarks.paper.tables import print_table
 from benchmarks.tasks import Task, load_task
 from classgraft.core.paper import PAPER_RATE
-from classgraft.protocol import SHOTS, Result
+from classgraft.protocol.experiment import SHOTS, Result
 
 Curves = dict[str, list[Result]]
 HARD_CASES = {

@@ -135,15 +135,10 @@ def _use(
         return otherwise
 
 
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
-
-
-def _intact(entry: object) -> bytes | None:
-    if not isinstance(entry, bytes):
-        return None
-    data = entry[4:]
-    return data if entry[:4] == _checksum(data) else None
+def _intact(entry: Any) -> bytes | None:
+    """An entry starts with the checksum of the rest."""
+    is_whole = isinstance(entry, bytes) and entry[:4] == zlib.crc32(entry[4:]).to_bytes(4)
+    return entry[4:] if is_whole else None
 
 
 def _get(kind: str, keys: Sequence[str]) -> list[bytes | None]:
@@ -157,7 +152,7 @@ def _put(kind: str, keys: Sequence[str], values: Sequence[bytes]) -> None:
     def write(store: diskcache.Cache) -> None:
         with store.transact():
             for key, data in entries:
-                store.set(_EDITION + key, _checksum(data) + data)
+                store.set(_EDITION + key, zlib.crc32(data).to_bytes(4) + data)
 
     _use(kind, write, otherwise=None, make=True)
 

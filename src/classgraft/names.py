@@ -1,15 +1,17 @@
 """Class names: the words that they mean, and finding a class by a name typed another way."""
 
-import difflib
 import importlib.util
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
-from classgraft.errors import InputError
+from rapidfuzz import fuzz, process
+from rapidfuzz.distance import OSA
+
+from classgraft.errors import InputError, notify
 
 _WORDNET_ID = re.compile(r"n\d{8}(?=$|[\s_:,.-])", re.IGNORECASE)
 # `001.Albatross`, `12. Cat`, `03_cat` and `/a/abbey`, but not `7 Up` or `1.5 l`.
@@ -56,25 +58,46 @@ def listing(names: Sequence[str], most: int = 5) -> str:
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
+def distinct_classes(labels: Sequence[str]) -> tuple[list[str], list[int]]:
+    """Return the sorted class names, and each label's row. The commonest spelling names a class."""
+    counts = Counter(labels)
+    index = ClassIndex(sorted(counts))
+    spelling = {
+        label: max(_spellings(label, index.same(label)), key=counts.__getitem__) for label in counts
+    }
+    if merged := [label for label, name in spelling.items() if label != name]:
+        notify(f"Took {listing(merged)} as other spellings of the same classes.")
+    names = sorted(set(spelling.values()))
+    if alike := [n for n in names if len({spelling[other] for other in index.same(n)}) > 1]:
+        notify(f"Each of {listing(alike)} is a class of its own, though it differs only in case.")
+    if len(names) < 2:
+        raise InputError(f"Training needs two classes or more, and got {listing(names) or 'none'}.")
+    row_of = {name: row for row, name in enumerate(names)}
+    return names, [row_of[spelling[label]] for label in labels]
+
+
 class ClassIndex:
     """Finds rows by name. Each looser way of matching is indexed when it is first needed."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = tuple(names)
+        self._indexes: dict[str, dict[str, list[int]]] = {}
 
     def find(self, name: str) -> int:
         """Return the row of a class, or raise InputError with the nearest names."""
-        row = self.get(name)
-        if row is not None:
+        if (row := self.get(name)) is not None:
             return row
-        nearest = self._nearest(name, cutoff=0.5)
-        if nearest:
-            raise InputError(f"There is no class {name!r}. The nearest: {listing(nearest)}.")
-        raise InputError(f"There is no class {name!r}. The classes: {listing(self.names)}.")
+        key, synonyms = _squeeze(words(name))[:200], self._by("synonym")
+        close = process.extract(key, synonyms.keys(), scorer=fuzz.ratio, limit=3, score_cutoff=50)
+        nearest = list(dict.fromkeys(self.names[row] for key, *_ in close for row in synonyms[key]))
+        others = listing(nearest or list(filter(None, self.names)))
+        raise InputError(
+            f"There is no class {name!r}. The {'nearest' if nearest else 'classes'}: {others}."
+        )
 
     def get(self, name: str) -> int | None:
         """Return the row of a class, or None. A name that fits several raises InputError."""
-        rows = self._exact.get(name) or self._same_rows(name) or self._synonym_rows(name)
+        rows = self._by("name").get(name) or self._same_rows(name) or self._synonym_rows(name)
         if len(rows) > 1:
             candidates = listing([self.names[row] for row in rows], most=10)
             raise InputError(f"{name!r} fits {len(rows)} classes: {candidates}. Name one in full.")
@@ -86,83 +109,52 @@ class ClassIndex:
 
     def look_alikes(self, name: str) -> list[str]:
         """Return other classes that this name may stand for: synonyms and likely typos."""
-        synonyms = [self.names[row] for row in self._synonym_rows(name)]
-        same = self.same(name)
-        found = dict.fromkeys(synonyms + self._typos(name))
-        return [other for other in found if other not in same]
+        key, synonyms = _squeeze(words(name)), self._by("synonym")
+        rows = self._synonym_rows(name).copy()
+        for typo, *_ in process.extract(key, synonyms.keys(), scorer=OSA.distance, score_cutoff=1):
+            # One letter apart, short words are other words, and `Boeing 737` is no `Boeing 747`.
+            if len(key) >= 5 and re.findall(r"\d", typo) == re.findall(r"\d", key):
+                rows += synonyms[typo]
+        return [self.names[row] for row in dict.fromkeys(rows) if row not in self._same_rows(name)]
 
     def _same_rows(self, name: str) -> list[int]:
         folded = _fold(name)
-        return self._folded.get(folded) or self._repeated.get(folded, [])
+        if rows := self._by("folded").get(folded):
+            return rows
+        rows = self._by("unnumbered").get(folded, [])
+        return rows if len(rows) > 1 else []
 
     def _synonym_rows(self, name: str) -> list[int]:
-        synset = _synset(name)
-        if synset in self._synsets:
-            return self._synsets[synset]
-        meaning = _meaning(name)
+        synset, meaning = _synset(name), _meaning(name)
+        if synset in self._by("synset"):
+            return self._by("synset")[synset]
         key = _squeeze(meaning)
-        rows = self._meanings.get(key) or self._synonyms.get(key, [])
+        rows = self._by("meaning").get(key) or self._by("synonym").get(key, [])
         if not synset:
             return rows
-        rows = rows or self._meanings.get(_squeeze(meaning.split(", ")[0]), [])
+        rows = rows or self._by("meaning").get(_squeeze(meaning.split(", ")[0]), [])
         # Another WordNet id is another class, whatever its words.
         return [row for row in rows if not _synset(self.names[row])]
 
-    def _typos(self, name: str) -> list[str]:
-        key = _squeeze(words(name))
-        if len(key) < 5:  # One letter apart, short words are simply other words.
-            return []
-        # One slip leaves the first two or the last two letters alone.
-        candidates = self._ends.get(key[:2] + "-", []) + self._ends.get("-" + key[-2:], [])
-        keys = [other for other in candidates if _one_slip_apart(key, other)]
-        return [self.names[row] for other in keys for row in self._synonyms[other]]
-
-    def _nearest(self, name: str, cutoff: float) -> list[str]:
-        key = _squeeze(words(name))[:200]
-        keys = difflib.get_close_matches(key, self._synonyms, n=3, cutoff=cutoff)
-        rows = dict.fromkeys(row for key in keys for row in self._synonyms[key])
-        return [self.names[row] for row in rows]
-
-    def _index(self, keys_of: Callable[[str], Iterable[str]]) -> dict[str, list[int]]:
-        index = defaultdict(list)
-        for row, name in enumerate(self.names):
-            for key in dict.fromkeys(keys_of(name)):
-                if key:
+    def _by(self, kind: str) -> dict[str, list[int]]:
+        if kind not in self._indexes:
+            index = defaultdict(list)
+            for row, name in enumerate(self.names):
+                for key in filter(None, dict.fromkeys(_KEYS[kind](name))):
                     index[key].append(row)
-        return dict(index)
+            self._indexes[kind] = dict(index)
+        return self._indexes[kind]
 
-    @cached_property
-    def _exact(self) -> dict[str, list[int]]:
-        return self._index(lambda name: [name])
 
-    @cached_property
-    def _folded(self) -> dict[str, list[int]]:
-        return self._index(lambda name: [_fold(name)])
-
-    @cached_property
-    def _repeated(self) -> dict[str, list[int]]:
-        index = self._index(lambda name: [_fold(_ROW_SUFFIX.sub("", name))])
-        return {key: rows for key, rows in index.items() if len(rows) > 1}
-
-    @cached_property
-    def _synsets(self) -> dict[str, list[int]]:
-        return self._index(lambda name: [_synset(name)])
-
-    @cached_property
-    def _meanings(self) -> dict[str, list[int]]:
-        return self._index(lambda name: [_squeeze(_meaning(name)), _squeeze(words(name))])
-
-    @cached_property
-    def _synonyms(self) -> dict[str, list[int]]:
-        return self._index(lambda name: map(_squeeze, [words(name), *words(name).split(", ")]))
-
-    @cached_property
-    def _ends(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for key in self._synonyms:
-            index[key[:2] + "-"].append(key)
-            index["-" + key[-2:]].append(key)
-        return dict(index)
+#: The keys under which each way of matching files a name.
+_KEYS: dict[str, Callable[[str], Iterable[str]]] = {
+    "name": lambda name: [name],
+    "folded": lambda name: [_fold(name)],
+    "unnumbered": lambda name: [_fold(_ROW_SUFFIX.sub("", name))],
+    "synset": lambda name: [_synset(name)],
+    "meaning": lambda name: [_squeeze(_meaning(name)), _squeeze(words(name))],
+    "synonym": lambda name: map(_squeeze, [words(name), *words(name).split(", ")]),
+}
 
 
 def _meaning(name: str) -> str:
@@ -192,18 +184,13 @@ def _squeeze(name: str) -> str:
     return _PUNCTUATION.sub("", _fold(name)) or name
 
 
-def _one_slip_apart(first: str, second: str) -> bool:
-    """Whether one letter added, dropped, changed or swapped with the next makes them equal."""
-    if abs(len(first) - len(second)) > 1:
-        return False
-    at = next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), None)
-    if at is None:
-        return not (first[-1].isdigit() or second[-1].isdigit())
-    first, second = first[at:], second[at:]
-    if first[0].isdigit() or second[0].isdigit():  # `Boeing 737` is no typo of `Boeing 747`.
-        return False
-    swapped = first[1::-1] + first[2:]
-    return first[1:] in (second, second[1:]) or second[1:] == first or swapped == second
+def _spellings(label: str, alike: list[str]) -> list[str]:
+    """`red_panda` is `Red Panda` in another style. But `a` and `A` differ in their letters."""
+    forms = {other: unicodedata.normalize("NFC", other.strip()) for other in alike}
+    styles = {tuple(re.findall(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", form)) for form in forms.values()}
+    if len(styles) == len(set(forms.values())):
+        return alike
+    return [other for other in alike if forms[other] == forms[label]]
 
 
 @cache

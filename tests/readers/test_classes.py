@@ -267,7 +267,7 @@ def test_vectors_from_workbooks_json_and_python(file, workbook):
         ("t.csv", "name,a,b\nx,1,2\ny,,3", r"line 3 \('y'\), column 'a' is empty"),
         ("t.csv", "name,a,b\nx,1,2\ny,tall,3", r"line 3 \('y'\), column 'a': 'tall' is not"),
         ("t.csv", "name,a\nx,1\ny,NaN", "column 'a': 'NaN' is not"),
-        ("t.csv", "name,a,b\nx,1,2\ny\nz,,", "no attributes for 'y', 'z'"),
+        ("t.csv", "name,a,b\nx,1,2\ny\nz,,", r"line 3 \('y'\), column 'a' is empty"),
         ("t.csv", "name;a\nx;1,234\ny;2", "'1,234' may be 1.234 or 1234"),
         ("t.csv", "name;a\nx;1.234\ny;2", "'1.234' may be 1.234 or 1234"),
         ("t.csv", "name,a\nx,0,5", "line 2: '5' lies beyond the last column"),

@@ -106,10 +106,12 @@ def test_a_heic_photo_is_not_read_from_its_thumbnail():
     assert_shows(open_image(data, at_least=32), photo)
 
 
-def test_heic_needs_no_encoder(monkeypatch):
-    data = saved(PICTURE, "HEIF")
+def test_only_heic_needs_its_decoder(monkeypatch):
+    heic, png = saved(PICTURE, "HEIF"), saved(PICTURE, "PNG")
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    assert_shows(open_image(data))
+    assert_shows(open_image(png))
+    with pytest.raises(InputError, match="pip install pillow-heif"):
+        open_image(heic)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -1,8 +1,5 @@
 """The three ways to a Classifier."""
 
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -30,7 +27,7 @@ from classgraft.evidence.synthesis import Synthesis, synthesize
 from classgraft.features.embedder import Embedder
 from classgraft.features.resolving import resolve_examples
 from classgraft.features.words import SHIPPED_ENCODER, TEXT_ENCODER, WordEmbedder, pinned
-from classgraft.names import ClassIndex, listing, unique_names
+from classgraft.names import distinct_classes, unique_names
 from classgraft.readers.classes import read_knowledge, read_names
 from classgraft.readers.files import exists
 from classgraft.storage.folder import History, open_saved
@@ -156,7 +153,8 @@ def fit(
     opened = None if backbone is None else open_backbone(backbone, device=device)
     source = Embedder(opened, None, cache, precision)
     inputs, typed = resolve_examples(source, inputs, labels)
-    names, rows = _distinct_classes(typed)
+    names, numbers = distinct_classes(typed)
+    rows = np.array(numbers)
     catalog = _catalog(names, opened, knowledge, encoder)
     features = source.embed_all(inputs).features
     catalog = _sharing(catalog, shared_space, features.shape[1])
@@ -256,33 +254,6 @@ def _sharing(catalog: Catalog, shared_space: bool, width: int) -> Catalog:
     return replace(
         catalog, shared_vectors=True, shared_words=catalog.shared_words or vector is None
     )
-
-
-def _distinct_classes(labels: list[str]) -> tuple[list[str], Array]:
-    """Return the sorted class names, and each label's row. The commonest spelling names a class."""
-    counts = Counter(labels)
-    index = ClassIndex(sorted(counts))
-    spelling = {
-        label: max(_spellings(label, index.same(label)), key=counts.__getitem__) for label in counts
-    }
-    if merged := [label for label, name in spelling.items() if label != name]:
-        notify(f"Took {listing(merged)} as other spellings of the same classes.")
-    names = sorted(set(spelling.values()))
-    if alike := [n for n in names if len({spelling[other] for other in index.same(n)}) > 1]:
-        notify(f"Each of {listing(alike)} is a class of its own, though it differs only in case.")
-    if len(names) < 2:
-        raise InputError(f"Training needs two classes or more, and got {listing(names) or 'none'}.")
-    row_of = {name: row for row, name in enumerate(names)}
-    return names, np.array([row_of[spelling[label]] for label in labels])
-
-
-def _spellings(label: str, alike: list[str]) -> list[str]:
-    """`red_panda` is `Red Panda` in another style. But `a` and `A` differ in their letters."""
-    forms = {other: unicodedata.normalize("NFC", other.strip()) for other in alike}
-    styles = {tuple(re.findall(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", form)) for form in forms.values()}
-    if len(styles) == len(set(forms.values())):
-        return alike
-    return [other for other in alike if forms[other] == forms[label]]
 
 
 def _numbers(values: Any, what: str) -> Array:

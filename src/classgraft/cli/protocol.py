@@ -48,7 +48,8 @@ def protocol(
     Example:
       classgraft protocol xlsa17/data/CUB --shots 0 --shots 4
     """
-    from classgraft.protocol import SHOTS, builtin, read_benchmark, run
+    from classgraft.protocol import builtin, read_benchmark, run
+    from classgraft.protocol.experiment import SHOTS
 
     chosen = builtin(method, alpha=alpha, lr=lr)
     benchmark = read_benchmark(folder, features)

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,7 @@ from classgraft.describe.endpoint import Endpoint
 from classgraft.errors import EndpointError, InputError, SaveError
 from classgraft.names import are_placeholders, listing, words
 from classgraft.outputs import check_table_suffix, write_table
-from classgraft.readers.classes import (
-    DESCRIPTION_HEADINGS,
-    name_column,
-    read_class_table,
-    table_names,
-)
+from classgraft.readers.classes import DESCRIPTION_HEADINGS, read_class_table, table_names
 from classgraft.readers.tables import Table, heading_key, read_table
 
 PROMPT = (
@@ -30,8 +26,6 @@ EXAMPLES_PROMPT = (
     "Topic: {name}. {description}\n\nWrite {count} different short messages that someone might "
     "send about this topic, in everyday words. Give a numbered list, with one message on each line."
 )
-MODEL_WRITTEN = "model-written"
-_SOURCE_HEADING = "description_source"
 _EXAMPLES_HEADER = ("text", "class", "text_source")
 _LIST_ITEM = re.compile(r"\**(?:\d+[.)]|[-*•])\**\s(.+)")
 _WRAPPED = re.compile(r'^[*"“]+([^"“”]+?)[*"”]+$')
@@ -51,19 +45,16 @@ class _Sheet:
 
     @classmethod
     def of(cls, table: Table) -> "_Sheet":
-        header = list(table.header)
-        header[name_column(table)] = header[name_column(table)] or "name"
-        columns = []
-        for keys, heading in (
-            (DESCRIPTION_HEADINGS, "description"),
-            ([heading_key(_SOURCE_HEADING)], _SOURCE_HEADING),
-        ):
-            column = table.column(keys)
-            columns.append(len(header) if column is None else column)
-            header += [heading] if column is None else []
-        names = table_names(table)
-        rows = [[name] for name in names] if table.header == ("",) else table.rows
-        return cls(names, header, [row + [""] * (len(header) - len(row)) for row in rows], *columns)
+        names, is_list = table_names(table), table.header == ("",)
+        header = ["name"] if is_list else list(table.header)
+        text, source = table.column(DESCRIPTION_HEADINGS), table.column(["descriptionsource"])
+        if text is None:
+            text, header = len(header), [*header, "description"]
+        if source is None:
+            source, header = len(header), [*header, "description_source"]
+        rows = [[name] for name in names] if is_list else table.rows
+        rows = [row + [""] * (len(header) - len(row)) for row in rows]
+        return cls(names, header, rows, text, source)
 
 
 @dataclass(frozen=True)
@@ -81,7 +72,7 @@ def fill_descriptions(
     suffix = check_table_suffix(output)
     table, sheet = _read(path, prompt)
     if _has_content(output):
-        _resume(sheet, table, output)
+        sheet = _resumed(sheet, path, output)
 
     def save() -> str:
         # Only CSV leaves it to the reader to tell numbers from text.
@@ -157,7 +148,7 @@ def _question(prompt: str, sheet: _Sheet, at: int, count: int) -> str:
 
 
 def _credit(endpoint: Endpoint) -> str:
-    return f"{MODEL_WRITTEN} ({endpoint.model})"
+    return f"model-written ({endpoint.model})"
 
 
 def _items(lines: list[str]) -> list[str]:
@@ -218,44 +209,24 @@ def _earlier_examples(output: Path) -> list[list[str]]:
     )
 
 
-def _resume(sheet: _Sheet, table: Table, output: Path) -> None:
-    """Take over the descriptions in `output`, and refuse if anything else there would be lost."""
-    try:
-        existing = read_class_table(output)
-        earlier = _Sheet.of(existing)
-    except InputError as error:
-        raise SaveError(f"{output} exists, and is no class table. Give -o another name.") from error
-    if not existing.is_bare:
-        raise SaveError(
-            f"Writing over {output} would lose its titles, formatting, formulas or nesting. "
-            "Give -o another name."
-        )
-    advice = "Give -o another name, or go on from that file by giving it as the table."
-    rows = dict(zip(_keys(sheet.names), sheet.rows, strict=True))
-    for key, cells in zip(_keys(earlier.names), earlier.rows, strict=True):
-        row = rows.get(key)
-        if row is None:
-            raise SaveError(f"{output} has {key[0]!r}, which {table.source} lacks. {advice}")
-        if not row[sheet.text]:
-            row[sheet.text], row[sheet.source] = cells[earlier.text], cells[earlier.source]
-        # The user's own text, added to the table since, takes the place of a model's.
-        replaced = {earlier.text, earlier.source} if MODEL_WRITTEN in cells[earlier.source] else ()
-        present = set(zip(sheet.header, map(_typed, row), strict=True))
-        for column, (heading, cell) in enumerate(zip(earlier.header, cells, strict=True)):
-            if cell and column not in replaced and (heading, _typed(cell)) not in present:
-                raise SaveError(
-                    f"{output} has another {heading!r} for {key[0]!r} than {table.source}. {advice}"
-                )
-
-
-def _keys(names: list[str]) -> list[tuple[str, int]]:
-    """Tell apart the rows that share a name."""
-    seen: Counter[str] = Counter()
-    keys = []
-    for name in names:
-        seen[name] += 1
-        keys.append((name, seen[name]))
-    return keys
+def _resumed(sheet: _Sheet, path: Path, output: Path) -> _Sheet:
+    """Go on from an earlier output. It must hold all that the table does, and lose nothing."""
+    with suppress(InputError):
+        table = read_class_table(output)
+        earlier = _Sheet.of(table)
+        if not table.is_bare:
+            raise SaveError(
+                f"Writing over {output} would lose its titles, formatting, formulas or nesting. "
+                "Give -o another name."
+            )
+        if (earlier.header, earlier.names) == (sheet.header, sheet.names):
+            cells = zip(chain(*sheet.rows), chain(*earlier.rows), strict=True)
+            if all(not given or _typed(given) == _typed(kept) for given, kept in cells):
+                return earlier
+    raise SaveError(
+        f"{output} exists, and is not {path} with more descriptions. Give -o another name, or go "
+        "on from that file by giving it as the table."
+    )
 
 
 def _typed(cell: str) -> Any:

@@ -10,7 +10,6 @@ from contextlib import suppress
 import numpy as np
 
 from classgraft.errors import InputError
-from classgraft.names import listing
 from classgraft.readers.tables import Table, heading_key
 
 _YES = ("yes", "y", "true", "ja", "wahr", "oui", "vrai", "sí", "sì", "si", "sim", "verdadero", "✓")
@@ -58,7 +57,6 @@ def read_attributes(
     if table.delimiter != ";" and all(plain[column] is not None for column in columns):
         values = [plain[column] for column in columns]
     else:
-        _refuse_empty_rows(table, names, columns)
         numbers = _parse({cell for column in columns for cell in cells[column]}, table.delimiter)
         for column in columns:
             for row, cell in enumerate(cells[column]):
@@ -116,17 +114,6 @@ def _parse(cells: set[str], delimiter: str) -> dict[str, list[float]]:
                 meanings = {reading[mark] for mark in marks}
         numbers[cell] = sorted(meanings)
     return numbers
-
-
-def _refuse_empty_rows(table: Table, names: list[str], columns: list[int]) -> None:
-    rows = zip(names, table.rows, strict=True)
-    empty = [name for name, cells in rows if not any(cells[column] for column in columns)]
-    if empty and columns:
-        raise InputError(
-            f"{table.source} gives no attributes for {listing(empty)}. Fill in "
-            f"{listing([table.header[column] for column in columns], most=3)} for every class, "
-            "or delete those columns."
-        )
 
 
 def _bad_cell(place: str, cell: str, meanings: list[float]) -> InputError:

@@ -101,7 +101,7 @@ def read_class_table(path: str | os.PathLike[str]) -> Table:
 
 def table_names(table: Table) -> list[str]:
     """Return the class of each row."""
-    names = table.filled(name_column(table), "name")
+    names = table.filled(_name_column(table), "name")
     # JSON keeps order and headings apart from names. Only lines and rows mix them.
     if table.header == ("",) and table.unit != "entry":
         if heading_key(names[0]) in (*DESCRIPTION_HEADINGS, *_ROW_HEADINGS):
@@ -114,7 +114,7 @@ def table_names(table: Table) -> list[str]:
     return [_name(" ".join(name.split())) for name in names]
 
 
-def name_column(table: Table) -> int:
+def _name_column(table: Table) -> int:
     if table.header == ("",):
         return 0
     columns = (column for key in NAME_HEADINGS if (column := table.column([key])) is not None)
@@ -128,7 +128,7 @@ def name_column(table: Table) -> int:
 def _in_row_order(table: Table) -> list[str]:
     """A table that someone sorted by name still says which row each name belongs to."""
     names, column = table_names(table), table.column(_ROW_HEADINGS)
-    if column is None or column == name_column(table):
+    if column is None or column == _name_column(table):
         return names
     by_row = dict(zip((c.removesuffix(".0") for c in table.cells(column)), names, strict=True))
     rows = [str(row + ("0" not in by_row)) for row in range(len(names))]
@@ -176,7 +176,7 @@ def _records(value: Any, source: str) -> list[dict[str, Any]]:
 def _from_table(table: Table) -> list[ClassFacts]:
     names, described = table_names(table), table.column(DESCRIPTION_HEADINGS)
     taken = {c for c, heading in enumerate(table.header) if heading_key(heading) in NAME_HEADINGS}
-    taken |= {name_column(table), *([] if described is None else [described])}
+    taken |= {_name_column(table), *([] if described is None else [described])}
     if _ends_in_totals(table, names, taken):
         table.rows.pop()
         names.pop()
@@ -226,8 +226,7 @@ def _from_entry(entry: Any) -> ClassFacts:
     if value is None or isinstance(value, str):
         return ClassFacts(name, (value or "").strip() or None)
     columns = tuple(map(str, value)) if isinstance(value, Mapping) else None
-    if hasattr(value, "detach"):
-        value = value.tolist()
+    value = value.tolist() if hasattr(value, "detach") else value
     try:
         vector = np.array(list(value.values()) if columns else value, dtype=np.float64)
     except (TypeError, ValueError):

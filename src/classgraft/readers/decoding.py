@@ -1,7 +1,6 @@
 """Bytes to text. A file does not say which code page it uses, so that is never guessed."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,8 +8,6 @@ from contextvars import ContextVar
 from classgraft.errors import InputError
 
 _code_page: ContextVar[str] = ContextVar("code_page", default="utf-8")
-# What Excel writes in the most places. They only serve to show the user the choice.
-_USUAL = ("cp1252", "cp1250", "cp1251", "mac-roman", "cp932", "gbk", "cp949")
 
 
 @contextmanager
@@ -36,20 +33,10 @@ def decode(data: bytes, source: str) -> str:
             return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
         except UnicodeDecodeError as error:
             failure = error
-    raise _undecodable(failure, source, encoding)
-
-
-def _undecodable(error: UnicodeDecodeError, source: str, encoding: str) -> InputError:
-    if b"\0" in error.object or encoding == "utf-8-sig":
-        problem = "is damaged, or is not a table or a text file"
-        return InputError(f"{source} {problem}. Save it as UTF-8 or xlsx.")
-    lines = error.object[: error.end].splitlines()
-    word = re.split(rb'[ ,;\t"]', lines[-1])[-1][-30:]
-    word += re.split(rb'[\s,;"]', error.object[error.end : error.end + 30])[0]
-    readings = {name: word.decode(name, "replace") for name in _USUAL}
-    choices = [f"{text!r} in {name}" for name, text in readings.items() if "\ufffd" not in text]
-    return InputError(
-        f"{source}, line {len(lines)} is not {encoding.upper()}. Save it as UTF-8 (in Excel, "
-        '"CSV UTF-8"), or name its encoding, as in --encoding cp1252 (in Python, file_encoding). '
-        f"The line has {', '.join(choices)}."
+    if b"\0" in data or encoding == "utf-8-sig":
+        raise InputError(f"{source} is damaged, or is not a table or a text file. Save it again.")
+    raise InputError(
+        f"{source}, line {len(data[: failure.end].splitlines())} is not {encoding.upper()}. Save "
+        'it as UTF-8 (in Excel, "CSV UTF-8"), or name its encoding, as in --encoding cp1252 (in '
+        "Python, file_encoding)."
     )

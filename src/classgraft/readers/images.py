@@ -51,6 +51,8 @@ def open_image(
             return _as_shown(image, name)
     except ClassgraftError:
         raise
+    except ImportError as error:
+        raise InputError(f"{name} is HEIC. To read it, run: pip install pillow-heif") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{name} is not an image, or is damaged. Replace or remove it.") from error
     except Image.DecompressionBombError as error:
@@ -70,7 +72,7 @@ def _open(file: IO[bytes], name: str) -> Image.Image:
         # Image.open would warn of a phone's 108 megapixels, and refuse its 200.
         return JpegImagePlugin.JpegImageFile(file)
     if start[8:12] in _HEIF_BRANDS and b"avif" not in start:
-        from pi_heif import HeifImageFile  # Used directly, it registers nothing with Pillow.
+        from pillow_heif import HeifImageFile  # Used directly, it registers nothing with Pillow.
 
         return HeifImageFile(file)
     return Image.open(file, formats=_FORMATS)
