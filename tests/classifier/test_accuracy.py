@@ -58,10 +58,19 @@ class TestFineTunedText:
         assert result.new > 55
         assert result.known_loss < 6
 
-    def test_examples_find_more_and_old_data_keeps_every_intent(self, support):
+    def test_examples_keep_the_new_intents_and_old_data_keeps_every_intent(self, support):
         model = support.add(NEW).refine(*texts(NEW, slice(2))).refine(*texts(KNOWN, slice(8)))
         assert model.evaluate(*texts(NEW, slice(2, None))).new > 65
         assert model.evaluate(*texts(KNOWN, slice(8))).known == 100
+
+    def test_examples_teach_what_names_do_not_say(self, support):
+        desks = dict(zip(NEW, ["desk b", "desk a"], strict=True))
+        examples, fresh = (
+            {desks[name]: texts([name], part)[0] for name in NEW}
+            for part in (slice(3), slice(3, None))
+        )
+        model = support.add(list(desks.values()))
+        assert model.refine(examples).evaluate(fresh).new > model.evaluate(fresh).new + 25
 
     def test_a_description_is_read_too(self, support):
         inputs, labels = texts(NEW, slice(None))
@@ -132,6 +141,8 @@ class TestFineTunedImages:
     def test_examples_teach_a_class_and_most_known_inputs_stay(self, shop, shots):
         models = (shop.refine(*pictures(["yellow square"], shots, seed)) for seed in (1, 3, 4))
         results = [model.evaluate(*pictures(list(SHAPES), 30, 2)) for model in models]
+        before = shop.evaluate(*pictures(list(SHAPES), 30, 2))
+        assert np.mean([result.harmonic for result in results]) > before.harmonic + 3
         assert np.mean([result.new for result in results]) > 90
         assert np.mean([result.known_loss for result in results]) < 10
 

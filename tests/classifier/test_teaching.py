@@ -24,7 +24,9 @@ def test_siglip_teaches_colours_and_the_saved_model_needs_no_teacher(tmp_path):
 
     taught = cg.load(tmp_path / "taught")
     fresh = swatches(red) + swatches(blue)
-    assert taught.evaluate(fresh, np.repeat(student.added, 5)).new_only == 100
+    labels = np.repeat(student.added, 5)
+    alone = student.refine(unlabelled=pool).evaluate(fresh, labels)
+    assert alone.new < taught.evaluate(fresh, labels).new == 100
     assert taught.explain("plain red colour").other_share > 0.1
 
 
