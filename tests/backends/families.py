@@ -127,8 +127,9 @@ def _bert(source, **options):
 
 def _module(folder):
     def reload(saved):
-        module = models.torch_module([*CLASSES, NEW])
-        module.load_state_dict(load_file(saved / "model.safetensors"))
+        state = load_file(saved / "model.safetensors")
+        module = models.torch_module(state["6.bias"])
+        module.load_state_dict(state)
         return module, None
 
     options = {"classes": CLASSES, "preprocess": models.transform()}

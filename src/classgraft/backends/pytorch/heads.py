@@ -104,36 +104,40 @@ class HeadLayers:
         changed: State = {}
         if self.combiner:
             head, changed = self._split_around_relu(state, head)
-        # Averaged heads have a bias each. Rows that are still the model's own keep them.
-        own_bias = self.read(state).bias[: len(head)]
-        kept = np.flatnonzero(own_bias == head.bias[: len(own_bias)])
+        # Averaged heads have a bias each, and auxiliary heads whole rows. Both follow their class.
+        own_bias = self.read(state).bias
+        rows = range(len(head)) if head.own_rows is None else head.own_rows
+        sources = np.array([row for row in rows if row < len(own_bias)], int)
+        kept = np.flatnonzero(own_bias[sources] == head.bias[: len(sources)])
         start = 0
         for name in self.active:
             old = state[f"{name}.weight"]
-            rows = head.weights[:, start : start + old.shape[1]]
-            changed[f"{name}.weight"] = _like(old, rows.reshape(len(head), *old.shape[1:]))
+            part = head.weights[:, start : start + old.shape[1]]
+            changed[f"{name}.weight"] = _like(old, part.reshape(len(head), *old.shape[1:]))
             start += old.shape[1]
             if (old := state.get(f"{name}.bias")) is not None:  # type: ignore[assignment]
                 changed[f"{name}.bias"] = bias = _like(old, head.bias)
-                bias[kept] = old[kept]
+                bias[kept] = old[sources[kept]]
         for key in (f"{name}.{part}" for name in self.idle for part in ("weight", "bias")):
             if key in state:
-                old = state[key][: len(head)]
+                old = state[key][sources[sources < len(state[key])]]
                 changed[key] = torch.cat([old, old.new_zeros(len(head) - len(old), *old.shape[1:])])
         return changed
 
     def _split_around_relu(self, state: State, head: Head) -> tuple[Head, State]:
-        """Return the rows before the ReLU, and the combiner. A new logit is relu(a) - relu(-a)."""
-        old = state[f"{self.active[0]}.weight"]
+        """Return the rows before the ReLU, and the combiner. A new logit is relu(a) - relu(-a).
+
+        Every known row stays before the ReLU, retired or not, since the features depend on it.
+        """
+        old, own = state[f"{self.active[0]}.weight"], self.read(state)
         width = old.shape[1]
-        known = head.width - width
-        new = len(head) - known
-        mixes = head.weights[known:, width:]
-        rows = head.weights[known:, :width] - mixes @ head.weights[:known, :width]
-        bias = head.bias[known:] - mixes @ head.bias[:known]
-        before = Head(head.weights[:known, :width], head.bias[:known])
+        known, kept = head.width - width, len(head.own_rows or head.weights)
+        before, mixes = Head(own.weights[:known, :width], own.bias[:known]), head.weights[:, width:]
+        rows = (head.weights[:, :width] - mixes @ before.weights)[kept:]
+        bias = (head.bias - mixes @ before.bias)[kept:]
         before = before.extended(np.vstack([rows, -rows]), np.concatenate([bias, -bias]))
-        combiner = np.block([[np.eye(known, known + 2 * new)], [mixes, np.eye(new), -np.eye(new)]])
+        new = np.eye(len(head))[:, kept:]
+        combiner = np.hstack([mixes, new, -new])
         return before, {f"{self.combiner}.weight": _like(old, combiner[:, :, None, None])}
 
     def install(self, model: nn.Module, head: Head) -> nn.Module:

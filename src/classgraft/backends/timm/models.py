@@ -90,8 +90,11 @@ class TimmBackend(TorchBackend):
 
     def label(self, model: Any, head: Head, classes: Sequence[str]) -> None:
         config = model.pretrained_cfg | {"num_classes": len(head), "label_names": list(classes)}
-        if descriptions := config.get("label_descriptions"):
-            config["label_descriptions"] = {name: descriptions.get(name, name) for name in classes}
+        if config.get("label_descriptions"):
+            # A description follows its row to a new name.
+            said = {row: self.descriptions.get(name) for row, name in enumerate(self.classes)}
+            texts = dict(zip(classes, map(said.get, self.kept_rows(head)), strict=False))
+            config["label_descriptions"] = {name: texts.get(name) or name for name in classes}
         model.num_classes = len(head)
         model.pretrained_cfg = model.default_cfg = config
 

@@ -85,7 +85,9 @@ class TransformersBackend(TorchBackend):
     def label(self, model: Any, head: Head, classes: Sequence[str]) -> None:
         config = model.config
         config.id2label = dict(enumerate(classes))
-        config.label2id = {name: row for row, name in enumerate(classes)}
+        config.label2id = {}
+        for row, name in enumerate(classes):  # A merged class goes by its first row.
+            config.label2id.setdefault(name, row)
         if head.multi_label:
             config.problem_type = _MULTI_LABEL
         elif config.problem_type:
