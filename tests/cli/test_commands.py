@@ -122,7 +122,7 @@ def test_max_drop_guards_a_release(real, tmp_path):
     guard = ["test.csv", "--against", RESNET, "--max-drop", 1]
     assert "lose 100.00 points" in run("evaluate", "bold", *guard, status=1).stderr
     alone = run("evaluate", "bold", "test.csv", "--max-class-drop", 99, status=1)
-    assert f"{top} loses most: 100.00 points" in alone.stdout and top in alone.stderr
+    assert f"loses most is {top}: 100.00 points" in alone.stdout and top in alone.stderr
     assert "Untested" in alone.stdout
     run("balance", "bold", "test.csv", "--max-known-loss", 0, "-o", "bold")
     run("evaluate", "bold", *guard)

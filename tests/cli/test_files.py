@@ -112,7 +112,7 @@ def test_a_report_shows_no_folders_and_whole_texts():
         run("evaluate", "new", examples, "--against", "old", "--html", "r.html")
         notebook = cg.load("new").evaluate(examples, against=cg.load("old"))._repr_html_()
         for page in (Path("r.html").read_text(encoding="utf-8"), notebook):
-            assert f"<td>{shown}</td>" in page and "acme" not in page
+            assert f">{shown}</p>" in page and "clients" not in page and "acme/" not in page
         for name in ("old", "new"):
             shutil.rmtree(name)
 

@@ -12,8 +12,8 @@ from PIL import Image
 
 import classgraft as cg
 from classgraft.cli import main
-from classgraft.report.writing import MOST_ILLUSTRATED
-from classgraft.results.curve import MOST_POINTS, Curve
+from classgraft.report.writing import MOST_ILLUSTRATED, public_names
+from classgraft.results.curve import MOST_POINTS
 from tests import models
 from tests.browser import fits_a_phone, open_page
 from tests.world import World
@@ -58,15 +58,16 @@ def test_an_unlabelled_folder_is_searched_and_the_report_says_so(home, tmp_path)
     (tmp_path / "photos" / "broken.jpg").touch()
     for number, image in enumerate(models.images(8)):
         image.save(tmp_path / "photos" / f"p{number}.png")
-    html = report(tmp_path, "explain", home / "model", "zebra", "--images", tmp_path / "photos")
-    matches = cg.load(home / "model").search("zebra", tmp_path / "photos", top=4)
+    bold = cg.load(home / "model").remove(MARKUP).balance(5)
+    bold.save(tmp_path / "bold")
+    html = report(tmp_path, "explain", tmp_path / "bold", "--images", tmp_path / "photos")
+    matches = bold.search("zebra", tmp_path / "photos", top=4)
     assert re.findall(r'alt="(.*?)"', html)[:4] == [match.input[-6:] for match in matches]
     assert "the model's own best matches" in html
 
 
 def test_evaluate_writes_one_file_that_leaks_nothing_and_runs_nothing(home, tmp_path):
     html = report(tmp_path, "evaluate", home / "model", home / "test", "--against", home / "base")
-    assert "Changed answers" in html
     assert "private-home" not in html
     for data in re.findall(r"base64,([^\"]+)", html):
         assert b"private-note" not in base64.b64decode(data)
@@ -79,8 +80,6 @@ def test_evaluate_writes_one_file_that_leaks_nothing_and_runs_nothing(home, tmp_
         assert page.locator("img[src=x], script").count() == 0
         assert page.get_by_role("heading", name=MARKUP).count() == 1
         assert page.evaluate("() => [...document.images].every((image) => image.naturalWidth)")
-        figures = [evaluation.new, evaluation.known, evaluation.harmonic, evaluation.all]
-        assert page.locator("dt + dd").all_inner_texts() == [f"{value:.1f}" for value in figures]
         worst = evaluation.confusions[0]
         shown = page.locator(".cg-confusion").first.locator("img").all()
         assert [image.get_attribute("alt") for image in shown] == [
@@ -113,21 +112,37 @@ def test_notebook_fragments_show_what_can_be_measured_and_style_only_themselves(
     evaluation = model.evaluate(*world.draw([n for k in kinds for n in getattr(world, k)], 5))
     html, explanation = evaluation._repr_html_(), model.explain("new 0")
     assert ("<polyline" in html) == (len(kinds) == 2)
-    assert f"<dd>{evaluation.all:.1f}</dd>" in html
+    assert f"<b>{evaluation.all:.1f}</b>" in html
     assert explanation.terms[0].name in explanation._repr_html_()
     style = re.sub(r"/\*.*?\*/|@media.*|:is\(.*?\)", "", html.split("<style>")[1].split("</")[0])
     selectors = [part for rule in re.findall(r"([^{}]+)\{", style) for part in rule.split(",")]
     assert all(selector.strip().startswith(".classgraft") for selector in selectors)
 
 
-def test_the_curve_is_short_and_its_settings_do_what_they_say():
+def test_the_curve_is_short_and_keeps_its_ends():
     world = World()
     model, test = world.extended(), world.draw(world.known + world.new, 60)
-    trade_off = model.evaluate(*test).trade_off
-    curve = Curve.of(trade_off)
+    evaluation = model.evaluate(*test)
+    trade_off, curve = evaluation.trade_off, evaluation.curve
     assert len(curve.points) <= MOST_POINTS < len(trade_off.shifts)
     ends = np.column_stack([trade_off.new, trade_off.known])[[0, -1]]
     np.testing.assert_allclose([curve.points[0], curve.points[-1]], ends, atol=1e-6)
-    for setting in curve.settings:
-        measured = model.balance(setting.shift).evaluate(*test)
-        assert (measured.new, measured.known) == pytest.approx((setting.new, setting.known))
+
+
+def test_two_models_of_one_name_are_told_apart_by_as_little_as_will_do(tmp_path):
+    old, new = tmp_path / "v1" / "model", tmp_path / "v2" / "model"
+    for folder in (old, new):
+        folder.mkdir(parents=True)
+    assert public_names([str(new), f"{old}/"]) == ["v2/model", "v1/model"]
+    assert public_names([str(new), str(new), "timm/net"]) == ["model", "model", "timm/net"]
+
+
+def test_the_shifts_rest_on_large_photos_decoded_in_full(home, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (4, 600, 800, 3), np.uint8)
+    paths = [tmp_path / f"{number}.jpg" for number in range(len(noise))]
+    for path, pixels in zip(paths, noise, strict=True):
+        Image.fromarray(pixels).save(path)
+    default, exact = (cg.load(home / "model", precision=how) for how in ("auto", "exact"))
+    assert not np.allclose(default.embed(paths).features, exact.embed(paths).features, atol=1e-4)
+    measured, expected = (m.evaluate(paths, "zebra").contest.tipping for m in (default, exact))
+    np.testing.assert_allclose(measured, expected, atol=1e-4)

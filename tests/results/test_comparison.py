@@ -70,7 +70,7 @@ def test_one_class_fails_its_limit_though_the_mean_passes():
     result = compared("ab", "ab", "aaa aab bbb bab")
     mean, each = result.check(max_drop=0, max_class_drop=49.9)
     assert (mean.passed, each.passed, each.loss) == (True, False, 50)
-    assert str(each).startswith("a loses most: 50.00 points")
+    assert str(each).startswith("The class that loses most is a: 50.00 points")
     assert result.check(max_class_drop=50)[0].passed
     assert result.check() == []
 
@@ -96,6 +96,6 @@ def test_without_an_older_model_the_loss_is_to_the_added_classes():
     alone, beside = model.evaluate(*test), model.evaluate(*test, against=world.head())
     assert alone.comparison == beside.against
     assert alone.worst.loss == max(r.loss for r in alone.per_class.values() if not r.added) > 0
-    assert alone.untested == [*world.known[:2], world.new[0]]
+    assert alone.untested == [world.new[0], *world.known[:2]]
     assert json.loads(json.dumps(alone.to_dict()))["worst"]["name"] == alone.worst.name
     assert alone.worst.name in repr(alone)

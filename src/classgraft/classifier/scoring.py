@@ -12,6 +12,7 @@ from classgraft.core.head import Array, Head, sigmoid
 from classgraft.errors import InputError, UnreadableInputsError, notify
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
+from classgraft.features.content import text_key
 from classgraft.features.embedder import Embedder, Inputs
 from classgraft.names import listing
 from classgraft.results.evaluation import Evaluation
@@ -67,14 +68,17 @@ class Scorer:
         return _strongest(best, top)
 
     def contest(self, inputs: Inputs) -> Contest:
-        return _joined([self._contest(logits) for _, logits in self._scored(inputs)])
+        return _joined([self._contest(logits) for _, logits in self._measured(inputs)])
 
     def evaluation(self, inputs: Inputs, labels: Array) -> Evaluation:
         present = np.unique(labels)
         names: list[str] = []
-        contests, odds = [], []
-        for chunk, logits in self._scored(inputs):
+        contests, odds, texts = [], [], []
+        for chunk, logits in self._measured(inputs):
             names += chunk.names
+            texts += [
+                n for n, key in zip(chunk.names, chunk.keys, strict=True) if key == text_key(n)
+            ]
             contests.append(self._contest(logits))
             odds.append(accuracy.every_log_odds(logits, self.head.multi_label).T[present])
         aucs = {
@@ -83,7 +87,14 @@ class Scorer:
         }
         catalog, shift = self.state.catalog, self.state.shift
         return Evaluation(
-            catalog.names, catalog.n_known, names, labels, _joined(contests), shift, aucs
+            catalog.names,
+            catalog.n_known,
+            names,
+            labels,
+            _joined(contests),
+            shift,
+            aucs,
+            frozenset(texts),
         )
 
     def _contest(self, logits: Array) -> Contest:
@@ -93,9 +104,17 @@ class Scorer:
         return self.head.logits(self.state.transform(features))
 
     def _scored(self, inputs: Inputs) -> Iterator[tuple[Embedded, Array]]:
+        return self._readable(self.features(inputs))
+
+    def _measured(self, inputs: Inputs) -> Iterator[tuple[Embedded, Array]]:
+        """Take no shortcut: a contest covers every shift, and each input is close at one."""
+        chunks = self.embedder.chunks(inputs, rough=False, whole=True)
+        return self._readable(chunk.embedded for chunk in chunks)
+
+    def _readable(self, chunks: Iterator[Embedded]) -> Iterator[tuple[Embedded, Array]]:
         """Yield all that can be read, then raise for whatever could not."""
         failures = []
-        for chunk in self.features(inputs):
+        for chunk in chunks:
             failures += chunk.failures
             if len(chunk):
                 yield chunk, self._logits(chunk.features)

@@ -78,14 +78,14 @@ def explain(model: str, names: tuple[str, ...], html: Path | None, images: Path 
 def _print_explanation(explanation: "Explanation") -> None:
     printing.say(f"{explanation.formula}\n", bold=True)
     largest = max((abs(weight) for _, weight in explanation.leading), default=1)
-    printing.table(
-        ["weight", "", "known class"],
-        (
-            [f"{w:+.2f}", ("#" if w > 0 else "-") * round(BAR_WIDTH * abs(w) / largest), name]
-            for name, w in explanation.leading
-        ),
-    )
-    printing.say(f"\n{explanation.shares}")
+    rows = [
+        [f"{w:+.2f}", ("#" if w > 0 else "-") * round(BAR_WIDTH * abs(w) / largest), name]
+        for name, w in explanation.leading
+    ]
+    if rows:
+        printing.table(["weight", "", "known class"], rows)
+        printing.say()
+    printing.say(explanation.shares)
     printing.say(f"Method: {explanation.method}. Examples: {explanation.examples:,}.")
     printing.say(f"{explanation.verdict}\n")
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MOST_KNOWN = 15
 MOST_CONFUSIONS = 10
+MOST_UNTESTED = 30
 WITHOUT_ADDED = ("known_before", "known_loss", "all_before")
 
 
@@ -64,7 +65,7 @@ def evaluate(
     if html:
         from classgraft.report.writing import write_evaluation
 
-        write_evaluation(html, classifier, evaluation, list(examples))
+        write_evaluation(html, classifier, evaluation, examples, model, against, checks)
     if printing.wants_json():
         printing.print_json(evaluation.to_dict() | {"limits": [c._asdict() for c in checks]})
     else:
@@ -141,8 +142,10 @@ def _print_summary(evaluation: "Evaluation", against: str | None) -> None:
         printing.say(f"\nAgainst {against or 'the model without its added classes'}:", bold=True)
         printing.say(str(evaluation.comparison))
     if untested := evaluation.untested:
-        share = f"{len(untested):,} of {len(evaluation.classes):,} classes"
-        printing.say(f"Untested, with no input: {share}, {listing(untested)}.")
+        names = listing(untested, most=MOST_UNTESTED if len(untested) <= MOST_UNTESTED else 3)
+        printing.say(
+            f"Untested classes, {len(untested):,} of {len(evaluation.classes):,}: {names}."
+        )
 
 
 def _print_changes(comparison: "Comparison") -> None:

@@ -22,6 +22,10 @@ def stamp(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def text_key(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
 @dataclass(frozen=True, slots=True)
 class Content:
     """An input with the digest of its bytes, its pixels or its text."""
@@ -33,7 +37,7 @@ class Content:
     @classmethod
     def of(cls, item: Item) -> "Content":
         if isinstance(item.value, str):
-            return cls(item, hashlib.sha256(item.value.encode(errors="surrogatepass")).hexdigest())
+            return cls(item, text_key(item.value))
         if not isinstance(item.value, Path):
             image = cls(item, "").open(None)
             return cls(item, hashlib.sha256(b"%d %d " % image.size + image.tobytes()).hexdigest())

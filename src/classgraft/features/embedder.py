@@ -59,7 +59,7 @@ class Embedder:
         """The share of the features' length to which two runs on one input agree."""
         return ROUNDING if self.backbone else 0
 
-    def chunks(self, inputs: Inputs, *, rough: bool) -> Iterator[RoughChunk]:
+    def chunks(self, inputs: Inputs, *, rough: bool, whole: bool = False) -> Iterator[RoughChunk]:
         """Yield features in order. Unreadable inputs are listed, not raised."""
         if isinstance(inputs, Features):
             for chunk in inputs.read(self):
@@ -67,7 +67,7 @@ class Embedder:
                 yield from map(RoughChunk, _slices(chunk))
         elif inputs:
             with progress.task(f"Reading {self.reader.modality}s", len(inputs)) as advance:
-                yield from self.extractor.chunks(inputs, rough=rough, advance=advance)
+                yield from self.extractor.chunks(inputs, rough=rough, whole=whole, advance=advance)
 
     def stream(self, inputs: Inputs) -> Iterator[Embedded]:
         """Yield features that are fit to keep, since they do not depend on the size of the job."""

@@ -56,6 +56,7 @@ class _Grade(NamedTuple):
 
 _ROUGH = _Grade("float32", ("reduced", "bfloat16"))
 _STEADY = _Grade("float32", ("reduced",))
+_WHOLE = _Grade("float32")
 _EXACT = _Grade("checked")
 _LIBRARY = _Grade("exact")
 
@@ -98,14 +99,20 @@ class Extractor:
         self.width = 0
 
     def chunks(
-        self, items: Iterable[Item], *, rough: bool = False, advance: Advance = lambda count: None
+        self,
+        items: Iterable[Item],
+        *,
+        rough: bool = False,
+        whole: bool = False,
+        advance: Advance = lambda count: None,
     ) -> Iterator[RoughChunk]:
         """Yield features in order. Each chunk covers a run of `items`, as rows or as failures.
 
         Unless `rough` allows bfloat16, features do not depend on the size of the job or on the
-        cache, beyond float32 rounding. `advance` gets each count of newly finished items.
+        cache, beyond float32 rounding. With `whole` they take no shortcut at all. `advance` gets
+        each count of newly finished items.
         """
-        grade = _LIBRARY if self.is_exact else _ROUGH if rough else _STEADY
+        grade = _LIBRARY if self.is_exact else _WHOLE if whole else _ROUGH if rough else _STEADY
         pool = ThreadPoolExecutor(cores() + 1, "classgraft")
         try:
             yield from _Job(self, pool, advance).stream(items, grade)

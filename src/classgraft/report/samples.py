@@ -2,7 +2,7 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from classgraft.readers.inputs import Item
@@ -15,10 +15,11 @@ CHARACTERS = 240
 class Preview:
     """A `picture`, as a data URL, or a `text`.
 
-    `chance` is set where a model, and no label, chose it to stand for a class.
+    `chance` is set where a model, and no label, chose it to stand for a class. Copies of
+    one input are equal, whatever their files are called.
     """
 
-    title: str
+    title: str = field(compare=False)
     picture: str | None = None
     text: str | None = None
     chance: float | None = None

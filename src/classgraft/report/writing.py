@@ -1,10 +1,10 @@
 """Writes reports, with inputs chosen to stand for each class."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,19 @@ from classgraft.features.resolving import as_features
 from classgraft.names import listing
 from classgraft.outputs import replacing
 from classgraft.readers.examples import read_examples
+from classgraft.readers.files import as_path, exists
 from classgraft.readers.inputs import Item, as_list, read_inputs
 from classgraft.report.samples import Preview
+from classgraft.results.comparison import LimitCheck
 from classgraft.results.evaluation import Evaluation
 from classgraft.results.explanation import Explanation
 from classgraft.results.html import render
 
-PER_ADDED_CLASS, PER_CONFUSION, MOST_CONFUSIONS = 4, 6, 10
+PER_ADDED_CLASS, PER_CONFUSION, MOST_CONFUSIONS, MOST_BROKEN = 4, 6, 10, 60
 #: Added classes that get pictures. It keeps a report small enough to mail.
 MOST_ILLUSTRATED = 50
-#: An unlabelled input can stand for a known class only if that is among its likeliest so many.
-PLAUSIBLE = 5
+#: An unlabelled input stands for a class only if the model finds that likelier than not.
+LIKELY = 0.5
 
 
 def write_explanations(
@@ -34,35 +36,61 @@ def write_explanations(
     samples = {}
     if images is not None:
         samples = _from_folder(classifier, _wanted(explanations), Path(images).expanduser())
-    values = {"n_known": classifier.catalog.n_known, "most_illustrated": MOST_ILLUSTRATED}
-    write_page(path, "explanations_page.html", explanations=explanations, samples=samples, **values)
+    write_page(
+        path,
+        "explanations_page.html",
+        explanations=explanations,
+        samples=samples,
+        most_illustrated=MOST_ILLUSTRATED,
+    )
 
 
 def write_evaluation(
-    path: Path, classifier: Classifier, evaluation: Evaluation, inputs: Any
+    path: Path,
+    classifier: Classifier,
+    evaluation: Evaluation,
+    examples: Sequence[str],
+    model: str,
+    against: str | None,
+    checks: Sequence[LimitCheck],
 ) -> None:
-    """Write one HTML file. `inputs` are the labelled examples that `evaluation` measured."""
+    """Write one HTML file. `examples`, `model` and `against` are as the command was given them."""
     explanations = [classifier.explain(name) for name in classifier.added]
-    samples, mistakes = {}, []
-    if items := _measured_items(classifier, evaluation, inputs):
-        groups = defaultdict(list)
-        for item, row in zip(items, evaluation.labels, strict=True):
-            groups[evaluation.classes[row]].append(item)
-        samples = _from_groups(groups, _wanted(explanations))
+    samples, mistakes, pictures = {}, [], {}
+    if items := _measured_items(classifier, evaluation, list(examples)):
+        labels = [evaluation.classes[row] for row in evaluation.labels]
+        samples = _from_labelled(items, labels, _wanted(explanations))
         mistakes = [
-            _first_readable((items[row] for row in confusion.rows), PER_CONFUSION)
+            _previews((items[row] for row in confusion.rows), PER_CONFUSION)
             for confusion in evaluation.confusions[:MOST_CONFUSIONS]
         ]
-    files = {item.name for item in items if item.name != item.value}
-    if classifier.modality == "image":
-        files = set(evaluation.inputs)
-    values: dict[str, Any] = {
-        "mistakes": mistakes,
-        "files": files,
-        "most_illustrated": MOST_ILLUSTRATED,
-    }
-    values |= {"evaluation": evaluation, "explanations": explanations, "samples": samples}
-    write_page(path, "evaluation_page.html", **values)
+        broken = [c.position for c in evaluation.comparison.changes if c.outcome == "broken"]
+        pictures = {row: _previews([items[row]], 1) for row in broken[:MOST_BROKEN]}
+    names = public_names([model, against] if against else [model])
+    write_page(
+        path,
+        "evaluation_page.html",
+        evaluation=evaluation,
+        model=names[0],
+        older=names[-1],
+        tests=public_names(examples),
+        checks=checks,
+        mistakes=mistakes,
+        pictures=pictures,
+        explanations=explanations,
+        samples=samples,
+        most_illustrated=MOST_ILLUSTRATED,
+    )
+
+
+def public_names(sources: Sequence[str]) -> list[str]:
+    """Name hub models in full, and each path by the fewest last parts that tell it from others."""
+    paths = {s: Path(os.path.abspath(as_path(s))) for s in sources if exists(as_path(s))}  # noqa: PTH100
+    depth = 1
+    while len({path.parts[-depth:] for path in paths.values()}) < len(set(paths.values())):
+        depth += 1
+    names = {source: Path(*path.parts[-depth:]).as_posix() for source, path in paths.items()}
+    return ["standard input" if source == "-" else names.get(source, source) for source in sources]
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -102,13 +130,11 @@ def _from_folder(
         raise InputError("This model reads features, so it has no images to show. Leave them out.")
     items = read_inputs(folder, classifier.modality)
     classes = _classes_by_folder(classifier, folder, items)
-    groups = defaultdict(list)
-    for item, name in zip(items, classes, strict=True):
-        groups[name].append(item)
-    samples = _from_groups(groups, wanted)
+    samples = _from_labelled(items, classes, wanted)
     lacking = {name: count for name, count in wanted.items() if name not in samples}
-    if lacking and groups[None]:
-        samples |= _best_matches(classifier, lacking, groups[None])
+    unlabelled = [item for item, name in zip(items, classes, strict=True) if name is None]
+    if lacking and unlabelled:
+        samples |= _best_matches(classifier, lacking, unlabelled)
     return samples
 
 
@@ -129,22 +155,28 @@ def _classes_by_folder(
     return [next((named[p] for p in reversed(parts) if p in named), None) for parts in parents]
 
 
-def _from_groups(
-    groups: Mapping[Any, Sequence[Item]], wanted: Mapping[str, int]
+def _from_labelled(
+    items: Sequence[Item], labels: Sequence[str | None], wanted: Mapping[str, int]
 ) -> dict[str, list[Preview]]:
-    found = {name: _first_readable(groups.get(name, ()), count) for name, count in wanted.items()}
+    groups = defaultdict(list)
+    for item, label in zip(items, labels, strict=True):
+        groups[label].append(item)
+    found = {name: _previews(groups[name], count) for name, count in wanted.items()}
     return {name: samples for name, samples in found.items() if samples}
 
 
-def _first_readable(items: Iterable[Item], count: int) -> list[Preview]:
-    def samples() -> Iterable[Preview]:
-        for item in items:
-            try:
-                yield Preview.of(item)
-            except InputError as error:
-                notify(f"Left out of the report: {error}")
-
-    return list(islice(samples(), count))
+def _previews(items: Iterable[Item], count: int) -> list[Preview]:
+    """The first `count` inputs that can be read, and are no copies of each other."""
+    previews: list[Preview] = []
+    for item in items:
+        try:
+            if (preview := Preview.of(item)) not in previews:
+                previews.append(preview)
+        except InputError as error:
+            notify(f"Left out of the report: {error}")
+        if len(previews) == count:
+            break
+    return previews
 
 
 def _best_matches(
@@ -156,19 +188,13 @@ def _best_matches(
         notify(f"Skipped inputs that cannot be read: {listing(names, most=50)}.")
     if not len(embedded):
         return {}
-    embedded = replace(embedded, failures=[])
-
-    # Each class's finds, as (probability, position) pairs, best first.
-    found: dict[str, list[tuple[float, int]]] = {}
-    predictions = classifier.predict_each(embedded, top=PLAUSIBLE)
-    for position, prediction in zip(embedded.positions, predictions, strict=True):
-        for name, chance in prediction:
-            if name in wanted and (name not in found or chance > found[name][0][0]):
-                found[name] = [(chance, position)]
-    for name in wanted.keys() & classifier.added:
-        matches = classifier.search(name, embedded, top=wanted[name])
-        found[name] = [(match.probability, match.position) for match in matches]
-    return {
-        name: [Preview.of(items[position], chance) for chance, position in finds]
-        for name, finds in found.items()
-    }
+    answers = classifier.predict(replace(embedded, failures=[]))
+    by_content = dict(
+        zip(embedded.keys, zip(answers, embedded.positions, strict=True), strict=True)
+    )
+    found: dict[str, list[Preview]] = {}
+    for answer, position in sorted(by_content.values(), key=lambda pair: -pair[0].probability):
+        name, chance = answer[0]
+        if chance > LIKELY and len(found.get(name, ())) < wanted.get(name, 0):
+            found.setdefault(name, []).append(Preview.of(items[position], chance))
+    return found

@@ -115,7 +115,7 @@ class Comparison:
     def _mean_finding(self) -> str:
         if self.drop is None:
             return "No input is of an existing class, so no loss can be measured"
-        verb = "gain" if self.drop < 0 else "lose"
+        verb = "gain" if round(self.drop, 2) < 0 else "lose"
         return f"Existing classes {verb} {abs(self.drop):.2f} points on average"
 
     @property
@@ -125,4 +125,6 @@ class Comparison:
         name, before, after, loss = self.worst
         if loss <= 0:
             return "No tested class loses accuracy"
-        return f"{name} loses most: {loss:.2f} points, from {before:.1f} to {after:.1f}"
+        return (
+            f"The class that loses most is {name}: {loss:.2f} points, {before:.1f} to {after:.1f}"
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ class Evaluation:
     """Accuracy averaged over classes, in percent. A figure without inputs to rest on is None.
 
     `labels` (inputs,) and `aucs` number classes by row. `shift` is the dial's setting.
+    `texts` holds those of `inputs` that are the text itself, and not the name of a file.
     """
 
     classes: tuple[str, ...]
@@ -65,6 +67,7 @@ class Evaluation:
     contest: Contest
     shift: float
     aucs: dict[int, float]
+    texts: frozenset[str] = frozenset()
     against: Comparison | None = None
 
     @cached_property
@@ -129,8 +132,9 @@ class Evaluation:
 
     @property
     def untested(self) -> list[str]:
-        """The classes that have no input."""
-        return [name for name in self.classes if name not in self.per_class]
+        """The classes that have no input, the added ones first."""
+        names = self.classes[self.n_known :] + self.classes[: self.n_known]
+        return [name for name in names if name not in self.per_class]
 
     @cached_property
     def comparison(self) -> Comparison:
@@ -159,7 +163,14 @@ class Evaluation:
     @property
     def curve(self) -> Curve | None:
         """`trade_off` as a report draws it. None unless both kinds of class have inputs."""
-        return None if self.harmonic is None else Curve.of(self.trade_off)
+        if self.harmonic is None:
+            return None
+        return Curve.of(self.trade_off, self.contest.tipping, self.shift)
+
+    def public_name(self, name: str) -> str:
+        """One of `inputs`, less any folders, which would tell a reader about this machine."""
+        # A Windows path splits at both kinds of slash.
+        return name if name in self.texts else PureWindowsPath(name).name
 
     def compare(
         self,

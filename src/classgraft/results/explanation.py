@@ -12,6 +12,8 @@ from classgraft.results.html import render
 
 LEADING_TERMS = 6
 LOW_RELIABILITY = 0.3
+#: Where the known rows carry less of a row than this, their weights explain nothing.
+LEAST_MIXED_SHARE = 0.1
 
 
 class Term(NamedTuple):
@@ -45,10 +47,13 @@ class Explanation:
 
     @property
     def leading(self) -> list[Term]:
-        return self.terms[:LEADING_TERMS]
+        """The terms worth showing. There are none where the row is hardly a mix."""
+        return self.terms[:LEADING_TERMS] if self._is_mix else []
 
     @property
     def formula(self) -> str:
+        if not self._is_mix:
+            return f"{self.name} = a row of its own"
         parts = [f"{'-' if w < 0 else '+'} {abs(w):.2f} {short(name)}" for name, w in self.leading]
         if len(self.terms) > LEADING_TERMS:
             parts.append("+ ...")
@@ -57,6 +62,9 @@ class Explanation:
     @property
     def shares(self) -> str:
         """Where the row comes from, in a sentence."""
+        if not self._is_mix:
+            source = "its examples" if self.examples else "its words and any inputs given"
+            return f"It comes from {source}. Known classes carry {1 - self.other_share:.0%} of it."
         rest = len(self.terms) - len(self.leading)
         parts = [f"These terms carry {self.leading_share:.0%} of the row"]
         if rest:
@@ -107,6 +115,10 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return render("notebook.html", explanation=self)
+
+    @property
+    def _is_mix(self) -> bool:
+        return 1 - self.other_share >= LEAST_MIXED_SHARE
 
 
 def needs_examples(reliability: Array, unrelated: Array) -> Array:

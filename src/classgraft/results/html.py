@@ -1,16 +1,10 @@
 """Fills the templates, which know the results by their attributes alone."""
 
-import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from classgraft.readers.folders import IMAGE_SUFFIXES, TEXT_SUFFIXES
-
 if TYPE_CHECKING:
     from jinja2 import Environment
-
-_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES | TEXT_SUFFIXES))
-_PATH = re.compile(rf"[/~]|[a-z]:[\\/]|\\\\|.*(?:{_SUFFIX})$", re.IGNORECASE)
 
 
 def render(template: str, **values: Any) -> str:
@@ -32,11 +26,9 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "without_folders": lambda name, files: (
-            re.split(r"[\\/]", name)[-1] if name in files or _PATH.match(name) else name
-        ),
-        "signed": lambda value: f"{value:+.2f}".replace("-", "−"),
+        "signed": lambda value, digits=2: f"{value:+.{digits}f}".replace("-", "−"),
         "figure": lambda value: f"{value:.1f}",
+        "grouped": lambda count: f"{count:,}",
         "counted": lambda count, one, many=None: (
             f"{count:,} {one if count == 1 else many or one + 's'}"
         ),
