@@ -204,7 +204,7 @@ def test_every_shift_can_be_pasted_and_gives_the_figures_beside_it(page, show, h
     model = cg.from_head(WORLD.weights / 50, bias, WORLD.known, knowledge=knowledge)
     model = model.add(WORLD.knowledge(WORLD.new)).balance(-0.012345)
     show(model, model.evaluate(*TEST))
-    lines = page.locator(".cg-dial tr:has(td)").all()
+    lines = page.locator(".cg-curve tr:has(td)").all()
     assert len(lines) > 3
     for line in lines:
         _, shift, *figures = line.locator("td").all_inner_texts()

@@ -71,13 +71,12 @@ def evaluate(
     else:
         _print_evaluation(evaluation)
         _print_summary(evaluation, against)
-    for check in checks:
-        if check.passed:
-            printing.say(f"Passed: {check}")
     if html:
         printing.say(f"Wrote {html}.")
     if failed := [str(check) for check in checks if not check.passed]:
         raise click.ClickException(printing.plain(" ".join(failed)))
+    for check in checks:
+        printing.say(f"Passed: {check}")
 
 
 def _load(model: str, other: str | None) -> "Classifier":

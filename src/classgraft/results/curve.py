@@ -24,7 +24,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Curve:
-    """`points` are (new, known) in percent, with the dial rising. `now` is the present shift."""
+    """`points` are (new, known) in percent, with the shift rising. `now` is the present shift."""
 
     points: list[tuple[float, float]]
     settings: list[Setting]

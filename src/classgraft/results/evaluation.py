@@ -56,7 +56,7 @@ class Confusion(NamedTuple):
 class Evaluation:
     """Accuracy averaged over classes, in percent. A figure without inputs to rest on is None.
 
-    `labels` (inputs,) and `aucs` number classes by row. `shift` is the dial's setting.
+    `labels` (inputs,) and `aucs` number classes by row. `shift` is the model's present one.
     `texts` holds those of `inputs` that are the text itself, and not the name of a file.
     """
 
@@ -157,7 +157,7 @@ class Evaluation:
 
     @cached_property
     def trade_off(self) -> TradeOff:
-        """`known`, `new` and `all` at every setting of the dial."""
+        """`known`, `new` and `all` at every shift."""
         return TradeOff.of(self.contest, self.labels, self.n_known)
 
     @property
