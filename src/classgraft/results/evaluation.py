@@ -186,8 +186,8 @@ class Evaluation:
         input's class is among its successors.
         """
         present = set(self.classes)
-        heirs = {name: (name,) if name in present else () for name in older_classes}
-        heirs |= successors or {}
+        unedited = {name: (name,) if name in present else () for name in older_classes}
+        heirs: dict[str, tuple[str, ...]] = {**unedited, **(successors or {})}
         changes, right_before = [], dict.fromkeys(self.per_class, 0)
         rows = zip(self.labels, older_answers, self.answers, strict=True)
         for position, (row, older_row, answer) in enumerate(rows):
