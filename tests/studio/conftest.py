@@ -62,7 +62,7 @@ def serving(encoder, image_model, photos):
     """Run a studio on a thread. Unless `pace` meddles with the chunks, all is embedded first."""
 
     @contextmanager
-    def serve(model=image_model, folder=photos, output=None, pace=None):
+    def serve(model=image_model, folder=photos, output=None, pace=None, encoder=encoder):
         with ExitStack() as stack:
             load = partial(cg.load, encoder=encoder)
             session = stack.enter_context(resumed(str(model), folder, output, load))

@@ -106,10 +106,10 @@ def test_the_whole_loop_on_a_pretrained_model(tmp_path):
             assert sum(name.startswith("dots") for name in ranking(page)[:6]) >= 5
             assert page.locator("#subject img").evaluate("i => i.decode().then(() => i.width)")
 
-            # 3. See what it took, and move the dial.
+            # 3. See what it took, and set the shift.
             taken = []
             for end in ("Home", "End"):
-                page.locator("#dial").focus()
+                page.locator("#balance").focus()
                 press(page, end)
                 taken.append(int(page.inner_text("#taken-count")))
             assert taken[0] < taken[1]
@@ -119,7 +119,7 @@ def test_the_whole_loop_on_a_pretrained_model(tmp_path):
             expect(cards).to_have_count(lost)
 
             # 4. Undo, reload, crash, save, and come back.
-            press(page, "u")
+            press(page, "u", "u")
             expect(page.locator("#shift")).to_have_text("+0.0")
             page.reload()
             expect(tally).to_have_text(marks)

@@ -89,8 +89,9 @@ def test_broken_files_are_listed_and_the_rest_is_ranked(serving, photos):
         (photos / "00.png").rename(photos / os.fsdecode(b"caf\xe9.png"))
     with serving() as client:
         state = client.act("add", name="zebra")
+        [failure] = client.get("api/failures").json()
     assert state["current"]["listed_total"] == 12
-    assert "empty.jpg" in state["progress"]["failures"][0]
+    assert (state["progress"]["failed"], "empty.jpg" in failure) == (1, True)
 
 
 def test_a_failure_in_the_background_is_told(serving):

@@ -91,12 +91,12 @@ def test_undo_walks_back_through_every_change_after_a_restart_too(serving, monke
         assert "Nothing has changed" in client.refusal("undo")
 
 
-def test_a_drag_of_the_dial_is_one_step(serving):
+def test_a_drag_of_the_shift_is_one_step(serving):
     with serving() as client:
         teach(client)
-        client.act("shift", shift=3)
+        client.act("shift", shift=3, continues=True)
         shown = client.act("undo")["current"]
-    assert (shown["dial"]["shift"], shown["examples"]) == (0, 2)
+    assert (shown["balance"]["shift"], shown["examples"]) == (0, 2)
 
 
 def test_another_day_starts_from_the_saved_model_with_its_later_edits(serving, photos):

@@ -12,6 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from classgraft import progress
 from classgraft.errors import ClassgraftError, ModelError
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar", ".safetensors")
@@ -130,7 +131,8 @@ def _download(pinned: str, is_cached: bool) -> Path:
         ignore_patterns=_NOT_THE_MODEL,
         tqdm_class=NoBar if is_cached else None,
     )
-    with explained(f"Cannot download {repository}"):
+    title = f"{'Opening' if is_cached else 'Downloading'} {repository}"
+    with explained(f"Cannot download {repository}"), progress.task(title, 0):
         for weights in _WEIGHTS:
             layers = [weights, f"*[0-9]_*/{weights}"]
             try:

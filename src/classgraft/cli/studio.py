@@ -49,6 +49,11 @@ def studio(model: str, folder: Path, port: int | None, output: Path | None, laun
         address = server.address(listener)
         if changes:
             printing.say(f"Unsaved changes brought back: {len(changes):,}.")
+        for other in session.waiting:
+            printing.say(
+                f"Unsaved changes that wait with {other.model} and {other.folder}: "
+                f"{other.changes:,}. The page can bring them in."
+            )
         printing.say(f"Save writes to {session.destination}.")
         printing.say(f"The studio is at {address} (Ctrl+C stops it).", bold=True)
         if printing.wants_json():

@@ -43,7 +43,7 @@ class Shift:
     shift: float
 
     def __str__(self) -> str:
-        return "moving the dial"
+        return f"the shift to {self.shift:+.1f}"
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ def applied(model: Classifier, change: Change) -> Classifier:
         case Describe(name, description):
             return redescribed(model, name, description)
         case Remove(name):
-            return model.remove(name)
+            rest = model.remove(name)
+            return rest if rest.added else rest.with_state(replace(rest.state, shift=0.0))
         case Shift(shift):
             return model.balance(shift=shift)
         case Mark(name, None):

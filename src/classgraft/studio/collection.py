@@ -6,23 +6,32 @@ from functools import cache
 from pathlib import Path
 from threading import Event, Thread
 
+import numpy as np
+
 from classgraft.classifier.model import Classifier
+from classgraft.core.head import Array
 from classgraft.errors import InputError, notify
 from classgraft.features import Embedded
 from classgraft.names import listing
-from classgraft.readers.inputs import Item, read_inputs
+from classgraft.readers import inputs
+from classgraft.readers.folders import list_files
+from classgraft.readers.inputs import Item
+from classgraft.readers.tables import read_table
 from classgraft.studio.gallery import Gallery
 
 
 class Collection:
     """`items` are the inputs under `root`, and `gallery` holds those that are embedded so far."""
 
-    def __init__(self, model: Classifier, folder: Path, items: list[Item]) -> None:
+    def __init__(
+        self, model: Classifier, folder: Path, items: list[Item], failures: Iterable[str] = ()
+    ) -> None:
         self.name, self.root, self.items = folder.name, _root(folder), items
         self.gallery = Gallery(model, len(items))
         self.done = 0
-        self.failures: list[tuple[str, str]] = []
+        self.failures = list(failures)
         self.error: str | None = None
+        self._query, self._hits = "", np.ones(len(items), bool)
         self._stopping = Event()
         self._worker: Thread | None = None
 
@@ -35,7 +44,8 @@ class Collection:
         root = _root(folder)
         items, outside = [], []
         real = cache(os.path.realpath)
-        for item in read_inputs(folder, model.modality):
+        texts, failures = _texts(folder) if model.modality == "text" else ([], [])
+        for item in texts or inputs.read_inputs(folder, model.modality):
             if _is_inside(item, root, real):
                 items.append(item)
             else:
@@ -47,7 +57,7 @@ class Collection:
             )
         if outside:
             notify(f"Left out, because they lead outside {root}: {listing(outside)}.")
-        return cls(model, folder, items)
+        return cls(model, folder, items, failures)
 
     @property
     def is_busy(self) -> bool:
@@ -66,27 +76,53 @@ class Collection:
     def item(self, row: int) -> Item:
         return self.items[self.gallery.position(row)]
 
-    def picture(self, key: str) -> Item | None:
-        """The image with this key, unless its file has since become a link that leads outside."""
+    def find(self, key: str) -> Item | None:
+        """The input with this key, unless its file has since become a link that leads outside."""
         row = self.gallery.find(key)
         item = None if row is None else self.item(row)
-        shown = item and isinstance(item.value, Path) and _is_inside(item, self.root)
-        return item if shown else None
+        return item if item and _is_inside(item, self.root) else None
 
     def label(self, item: Item) -> str:
         """A file's name within the folder. A text from a table has none."""
         return "" if item.name == item.value else item.name.removeprefix(f"{self.root}{os.sep}")
 
+    def holding(self, query: str) -> Array:
+        """The rows whose file name or text holds `query`, in any case."""
+        if query != self._query:
+            wanted = query.casefold()
+            about = (
+                f"{self.label(i)}\n{i.value if isinstance(i.value, str) else ''}"
+                for i in self.items
+            )
+            self._query, self._hits = query, np.array([wanted in text.casefold() for text in about])
+        return self.gallery.rows[self._hits]
+
     def _fill(self, chunks: Iterable[Embedded]) -> None:
         try:
             for chunk in chunks:
                 self.gallery.extend(chunk)
-                self.failures += chunk.failures
+                self.failures += [message for _, message in chunk.failures]
                 self.done += len(chunk) + len(chunk.failures)
                 if self._stopping.is_set():
                     return
         except Exception as error:  # No caller is there to catch it, so the page says it.
             self.error = str(error) or type(error).__name__
+
+
+def _texts(source: Path) -> tuple[list[Item], list[str]]:
+    """The texts that can be read, and why each of the others cannot."""
+    if not source.is_dir():
+        table = read_table(source, inputs.INPUT_HEADINGS["text"])
+        cells = table.cells(inputs.input_column(table, "text"))
+        empty = [f"{table.place(row)} is empty." for row, cell in enumerate(cells) if not cell]
+        return [inputs.as_item(cell, "text", row) for row, cell in enumerate(cells) if cell], empty
+    items, failures = [], []
+    for file in list_files(source, "text"):
+        try:
+            items.append(inputs.document_item(file))
+        except InputError as error:
+            failures.append(str(error))
+    return items, failures
 
 
 def _root(folder: Path) -> Path:

@@ -5,10 +5,10 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
@@ -17,6 +17,14 @@ from classgraft.errors import InputError, SaveError
 from classgraft.studio.changes import Change
 
 _KINDS = {kind.__name__: kind for kind in get_args(Change)}
+
+
+class Waiting(NamedTuple):
+    """Another draft, and how many unsaved changes it holds."""
+
+    model: str
+    folder: str
+    changes: int
 
 
 class Draft:
@@ -29,8 +37,8 @@ class Draft:
         home = Path(os.environ.get("CLASSGRAFT_DRAFTS") or user_data_path("classgraft") / "drafts")
         source = Path(model).expanduser()
         self.model = str(source.resolve()) if source.exists() else model
-        identity = [self.model, str(folder.resolve())]
-        name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+        identity = json.dumps([self.model, str(folder.resolve())])
+        name = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self.path = home.expanduser() / f"{name}.sqlite"
         self._lock = FileLock(self.path.with_suffix(".lock"), blocking=False, thread_local=False)
         try:
@@ -51,6 +59,7 @@ class Draft:
                 " (number INTEGER PRIMARY KEY, kind TEXT, fields TEXT, features BLOB)"
             )
             database.execute("CREATE TABLE IF NOT EXISTS saved (path BLOB)")
+            database.execute("CREATE TABLE IF NOT EXISTS identity AS SELECT ? AS json", [identity])
 
     def close(self) -> None:
         self._lock.release()
@@ -61,6 +70,13 @@ class Draft:
             row = database.execute("SELECT path FROM saved").fetchone()
         return Path(os.fsdecode(row[0])) if row else None
 
+    def others(self) -> Iterator[Waiting]:
+        for path in sorted({*self.path.parent.glob("*.sqlite")} - {self.path}):
+            with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as database:
+                query = "SELECT json, count(*) FROM identity, changes GROUP BY json"
+                for identity, count in database.execute(query):
+                    yield Waiting._make([*json.loads(identity), count])
+
     def read(self) -> list[Change]:
         with self._transaction() as database:
             rows = database.execute("SELECT kind, fields, features FROM changes ORDER BY number")
@@ -69,14 +85,14 @@ class Draft:
                 for kind, fields, features in rows
             ]
 
-    def write(self, keep: int, change: Change | None = None) -> None:
-        """Keep the first so many changes, and put `change` after them."""
+    def write(self, keep: int, *changes: Change) -> None:
+        """Keep the first so many changes, and put `changes` after them."""
         with self._transaction() as database:
             database.execute("DELETE FROM changes WHERE number >= ?", [keep])
-            if change is not None:
+            for number, change in enumerate(changes, keep):
                 fields = asdict(change)
                 features = fields.pop("features", None)
-                row = (keep, type(change).__name__, json.dumps(fields), features)
+                row = (number, type(change).__name__, json.dumps(fields), features)
                 database.execute("INSERT INTO changes VALUES (?, ?, ?, ?)", row)
 
     def settle(self, saved_to: Path) -> None:

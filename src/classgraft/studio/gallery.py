@@ -53,8 +53,9 @@ class Standings:
 
 
 class Gallery:
-    """Room for `capacity` inputs, which are numbered by row as they come. Copies count once.
+    """Room for `capacity` inputs, which are numbered by row as they come. Copies share a row.
 
+    `rows` has the row of the input at each position, or -1.
     One thread may `extend` it while one other reads: a row counts only once it is whole.
     """
 
@@ -73,6 +74,7 @@ class Gallery:
         self._salted: dict[bytes, dict[bytes, int]] = {}
         self._products: dict[bytes, Array] = {}
         self._size = 0
+        self.rows = np.full(capacity, -1)
 
     def __len__(self) -> int:
         return self._size
@@ -101,6 +103,7 @@ class Gallery:
         summary["mean"] = logits.mean(axis=1)
         summary["total"] = peak + np.log(np.exp(logits - peak[:, None]).sum(axis=1))
         self._rows.update(zip(fresh, range(rows.start, rows.stop), strict=True))
+        self.rows[chunk.positions] = [self._rows[bytes(digest)] for digest in digests]
         self._size = rows.stop
 
     def key(self, row: int) -> str:
@@ -150,7 +153,7 @@ class Gallery:
     ) -> Array:
         """The unmarked rows that would teach a class most. `odds` is its `log_odds`."""
         marked = [row for row in self.marked(model, name) if row < len(odds)]
-        rows = selection.shortlist(odds, [*marked, *(row for row in skipped if row < len(odds))])
+        rows = selection.shortlist(odds, [*marked, *skipped])
         # The same picture in another file has another key, and is marked all the same.
         told = marks_on(model, self.take(rows))
         rows = rows[np.array([name not in m and not any(m.values()) for m in told], bool)]

@@ -18,7 +18,6 @@ from starlette.staticfiles import StaticFiles
 
 from classgraft.errors import ClassgraftError, InputError
 from classgraft.report.samples import thumbnail
-from classgraft.studio import views
 from classgraft.studio.actions import Studio
 
 HOST = "127.0.0.1"
@@ -84,12 +83,19 @@ def application(studio: Studio, port: int) -> Starlette:
             return _json({"error": str(error)}, 400)
 
     async def progress(request: Request) -> Response:
-        return _json(views.progress(studio.collection))
+        return _json(studio.status())
+
+    async def failures(request: Request) -> Response:
+        return _json(studio.collection.failures)
+
+    async def text(request: Request) -> Response:
+        item = studio.collection.find(request.path_params["key"])
+        return _json(item.value) if item and isinstance(item.value, str) else _json(None, 404)
 
     def picture(request: Request) -> Response:
         """A fresh JPEG, asked for by content. No path comes in, and no file goes out as it is."""
-        item = studio.collection.picture(request.path_params["key"])
-        if item is None:
+        item = studio.collection.find(request.path_params["key"])
+        if item is None or not isinstance(item.value, Path):
             return PlainTextResponse("The folder has no such image.", 404)
         try:
             jpeg = thumbnail(item, LARGE if "large" in request.query_params else SMALL)
@@ -100,6 +106,8 @@ def application(studio: Studio, port: int) -> Starlette:
     return Starlette(
         routes=[
             Route("/api/progress", progress),
+            Route("/api/failures", failures),
+            Route("/texts/{key}", text),
             Route("/api/{action}", act, methods=["POST"]),
             Route("/pictures/{key}", picture),
             Mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from classgraft.classifier.model import Classifier
 from classgraft.errors import ClassgraftError, InputError, ModelError, SaveError, notify
 from classgraft.storage.folder import check_destination, find_saved, revision
-from classgraft.studio.changes import Change, Shift, applied, replayed
-from classgraft.studio.draft import Draft
+from classgraft.studio.changes import Change, applied, replayed
+from classgraft.studio.draft import Draft, Waiting
 
 #: Earlier models kept in memory. An undo past them plays the changes again.
 QUICK_UNDOS = 8
@@ -29,6 +29,7 @@ class Session:
     """A change counts only once it is in the draft. `work` can be read from any thread.
 
     `later` is the draft of the model at `destination`, and takes over at the first save.
+    `waiting` lists unsaved changes that lie in other drafts, and may belong here.
     """
 
     def __init__(self, saved: Classifier, destination: Path, draft: Draft, later: Draft) -> None:
@@ -37,6 +38,7 @@ class Session:
         self._stamp = revision(destination)
         self._earlier: deque[Work] = deque(maxlen=QUICK_UNDOS)
         self._lock = Lock()
+        self.waiting: list[Waiting] = []
         changes = tuple(draft.read())
         try:
             self.work = Work(replayed(saved, changes), changes)
@@ -46,19 +48,30 @@ class Session:
                 f"They are in {draft.path}; delete that file to start without them."
             ) from error
 
-    def change(self, change: Change) -> None:
+    def change(self, change: Change, *, continues: bool = False) -> None:
+        """One that `continues` the last change, as in a drag, is undone together with it."""
         with self._lock:
             before = self.work
             model = applied(before.model, change)
-            kept = before.changes
-            # A drag of the dial is one step to undo.
-            merges = isinstance(change, Shift) and kept and isinstance(kept[-1], Shift)
-            if merges:
-                kept = kept[:-1]
+            merges = continues and any(type(last) is type(change) for last in before.changes[-1:])
+            kept = before.changes[:-1] if merges else before.changes
             self._draft.write(len(kept), change)
             if not merges:
                 self._earlier.append(before)
             self.work = Work(model, (*kept, change))
+
+    def bring_in(self) -> None:
+        """Move the changes of the first waiting draft into this one."""
+        if not self.waiting:
+            raise InputError("No changes are waiting.")
+        model, folder, _ = self.waiting[0]
+        with self._lock, closing(Draft(model, Path(folder))) as other:
+            changes, kept = other.read(), self.work.changes
+            work = Work(replayed(self.work.model, changes), (*kept, *changes))
+            self._draft.write(len(kept), *changes)
+            self.work, self.waiting = work, self.waiting[1:]
+            self._earlier.clear()
+            other.write(0)
 
     def undo(self) -> Change:
         """Take the last change back, and return it."""
@@ -101,6 +114,7 @@ def resumed(
         destination = output or (source if find_saved(source) else earlier or _free_name(source))
         destination = destination.expanduser().resolve()
         check_destination(destination)
+        kin = {draft.model, str(destination), str(earlier)}
         if str(destination) != draft.model:
             later = stack.enter_context(closing(Draft(str(destination), folder)))
             if destination == earlier:
@@ -111,7 +125,14 @@ def resumed(
                     f"{destination} holds a model, which Save would replace. "
                     "Open the studio on that model to go on with it, or choose another output."
                 )
-        yield Session(load(model), destination, draft, later)
+        session = Session(load(model), destination, draft, later)
+        for other in draft.others():
+            is_gone = Path(other.model).is_absolute() and not Path(other.model).exists()
+            is_moved = is_gone and other.folder == str(folder.resolve())
+            is_own = (other.model, other.folder) == (later.model, str(folder.resolve()))
+            if (other.model in kin or is_moved) and not is_own:
+                session.waiting.append(other)
+        yield session
 
 
 def _free_name(source: Path) -> Path:

@@ -1,7 +1,9 @@
 """What the page shows, as JSON."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from classgraft.core import selection
 from classgraft.core.head import Array, sigmoid
 from classgraft.report.samples import excerpt
-from classgraft.results.explanation import short
+from classgraft.studio.changes import Mark
 from classgraft.studio.collection import Collection
 from classgraft.studio.gallery import Standings
 from classgraft.studio.revising import marks_on
@@ -17,8 +19,7 @@ from classgraft.studio.session import Session
 
 OFFERED = 5
 MOST_LOSERS, PER_LOSER = 8, 4
-MOST_FAILURES = 50
-DIAL_STEPS = 60
+SHIFT_STEPS = 60
 CHARACTERS = 600
 
 
@@ -27,30 +28,33 @@ class Focus:
     """What the page is looking at.
 
     `tab` is best, marked or taken. `loser` narrows the last to one known class's row.
-    `skipped` holds the keys of inputs not to offer.
+    `skipped` holds the keys of inputs not to offer, and `held` those of a list that is in use,
+    and so must keep its order.
     """
 
     name: str | None = None
     tab: str = "best"
     loser: int | None = None
+    query: str = ""
+    start: int = 0
     limit: int = 24
     skipped: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)
 
 
 def progress(collection: Collection) -> dict[str, Any]:
+    distinct = len(collection.gallery)
     return {
         "busy": collection.is_busy,
         "done": collection.done,
         "total": len(collection.items),
+        "copies": int(np.count_nonzero(collection.gallery.rows >= 0)) - distinct,
         "error": collection.error,
         "failed": len(collection.failures),
-        "failures": [message for _, message in collection.failures[:MOST_FAILURES]],
     }
 
 
 def page(session: Session, collection: Collection, focus: Focus) -> dict[str, Any]:
-    # Read first, so that the page never hears "finished" with a ranking from before the end.
-    embedding = progress(collection)
     model, changes = session.work
     added, current = model.added, None
     if added:
@@ -58,6 +62,9 @@ def page(session: Session, collection: Collection, focus: Focus) -> dict[str, An
         if focus.name not in (None, name):
             focus = Focus(name, limit=focus.limit)
         current = _ClassView(collection, collection.gallery.standings(model), name).shown(focus)
+        marks = (change for change in changes[::-1] if getattr(change, "name", None) == name)
+        wrong = takewhile(lambda mark: isinstance(mark, Mark) and mark.right is False, marks)
+        current["wrong_in_a_row"] = len(list(wrong))
     return {
         "modality": model.modality,
         "folder": collection.name,
@@ -65,7 +72,7 @@ def page(session: Session, collection: Collection, focus: Focus) -> dict[str, An
         "destination": str(session.destination),
         "unsaved": len(changes),
         "undo": str(changes[-1]) if changes else None,
-        "progress": embedding,
+        "waiting": session.waiting[0]._asdict() if session.waiting else None,
         "classes": added,
         "current": current,
     }
@@ -80,24 +87,33 @@ class _ClassView:
         #: The inputs on which this class beats the other added ones, and those that it wins.
         self.leads = self.contest.best_new == self.model.catalog.index.find(name)
         self.taken = self.leads & (self.model.shift > self.contest.tipping)
+        rows = self.gallery.rows
+        self.copies = np.bincount(rows[rows >= 0], minlength=len(self.odds))[: len(self.odds)]
 
     def shown(self, focus: Focus) -> dict[str, Any]:
         explanation = self.model.explain(self.name)
-        skipped = (row for row in map(self.gallery.find, focus.skipped) if row is not None)
+        skipped = self._rows(focus.skipped)
         offered = self.gallery.next_to_mark(self.model, self.name, self.odds, OFFERED, skipped)
         listed = self._listed(focus)
+        if focus.query:
+            listed = listed & np.isin(np.arange(len(listed)), self.collection.holding(focus.query))
+        page = self._best(listed, focus.start + focus.limit)[focus.start :]
         return {
             **explanation.to_dict(leading_only=True),
             "description": explanation.description,
             "shares": explanation.shares,
             "unrelated": explanation.unrelated,
             "offered": self._cards(offered),
-            "listed": self._cards(self._best(listed, focus.limit)),
+            "listed": self._cards(self._rows(focus.held) if focus.held else page),
             "listed_total": int(listed.sum()),
-            "taken": int(self.taken.sum()),
+            "taken": int(self.copies @ self.taken),
             "losers": self._losers(),
-            "dial": self._dial(),
+            "balance": self._balance(),
         }
+
+    def _rows(self, keys: Iterable[str]) -> Array:
+        rows = (row for row in map(self.gallery.find, keys) if row is not None)
+        return np.array([row for row in rows if row < len(self.odds)], int)
 
     def _listed(self, focus: Focus) -> Array:
         if focus.tab == "marked":
@@ -118,12 +134,12 @@ class _ClassView:
         return rows[selection.best(self.odds[rows], count)]
 
     def _losers(self) -> list[dict[str, Any]]:
-        had = np.bincount(self.contest.best_known)
-        lost = np.bincount(self.contest.best_known[self.taken])
+        had = np.bincount(self.contest.best_known, self.copies)
+        lost = np.bincount(self.contest.best_known, self.copies * self.taken)
         return [
             {
                 "row": row,
-                "name": short(self.model.catalog.names[row]),
+                "name": self.model.catalog.names[row],
                 "lost": int(lost[row]),
                 "had": int(had[row]),
                 "keys": list(map(self.gallery.key, self._best(self._taken_from(row), PER_LOSER))),
@@ -132,11 +148,12 @@ class _ClassView:
             if lost[row]
         ]
 
-    def _dial(self) -> dict[str, Any]:
-        """The dial's reach each way, and how many inputs the class would take along it."""
+    def _balance(self) -> dict[str, Any]:
+        """The shift's reach each way, and how many inputs the class would take along it."""
         reach = 5 * math.ceil(max(self.standings.spread, abs(self.model.shift), 1) / 5)
-        stops = np.linspace(-reach, reach, DIAL_STEPS + 1)
-        counts = np.searchsorted(np.sort(self.contest.tipping[self.leads]), stops)
+        stops = np.linspace(-reach, reach, SHIFT_STEPS + 1)
+        passed = np.searchsorted(stops, self.contest.tipping, "right")
+        counts = np.bincount(passed, self.copies * self.leads, len(stops))[: len(stops)].cumsum()
         return {"shift": self.model.shift, "reach": reach, "counts": counts.tolist()}
 
     def _cards(self, rows: Array) -> list[dict[str, Any]]:
@@ -152,7 +169,8 @@ class _ClassView:
                     if isinstance(item.value, str)
                     else None,
                     "chance": float(sigmoid(self.odds[row])),
-                    "was": short(self.model.catalog.names[self.contest.best_known[row]]),
+                    "was": self.model.catalog.names[self.contest.best_known[row]],
+                    "copies": int(self.copies[row]),
                     "right": told.get(self.name),
                     "example_of": next(others, None),
                 }

@@ -31,7 +31,31 @@ export function picture(key, label = "", large = false) {
 }
 
 export function likeness(card, large = false) {
-  return card.text === null ? picture(card.key, card.label, large) : el("q", {}, card.text);
+  return card.text === null ? picture(card.key, card.label, large) : el("q", { dir: "auto" }, card.text);
+}
+
+// A card holds the start of a long text.
+export async function whole(card) {
+  if (!card.text?.endsWith("…")) return card;
+  const text = await fetch(`texts/${card.key}`).then((reply) => reply.json(), () => null);
+  return { ...card, text: text ?? card.text };
+}
+
+// Whether most of an input is on screen. If not, this scrolls to it.
+export function isInSight(element) {
+  const box = element.getBoundingClientRect();
+  const top = $("top").getBoundingClientRect().bottom;
+  const shown = Math.min(box.bottom, innerHeight) - Math.max(box.top, top);
+  const isShown = shown > Math.min(box.height, innerHeight - top) / 2;
+  if (!isShown) element.scrollIntoView({ block: "nearest" });
+  return isShown && [...element.querySelectorAll("img")].every((image) => image.complete);
+}
+
+// The second click of a double click, or Space after a click, would land on the next input.
+export function onSingleClick(button, act) {
+  button.onmousedown = (event) => event.preventDefault();
+  button.onclick = (event) => event.detail < 2 && act();
+  return button;
 }
 
 let toastTimer;
@@ -41,6 +65,13 @@ export function toast(message, isError = false) {
   $("toast").className = isError ? "shown error" : "shown";
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => $("toast").classList.remove("shown"), isError ? 9000 : 3500);
+}
+
+export function confirmed(question) {
+  $("confirm-text").textContent = question;
+  $("confirm").returnValue = "";
+  $("confirm").showModal();
+  return new Promise((resolve) => ($("confirm").onclose = () => resolve($("confirm").returnValue === "yes")));
 }
 
 export function lookCloser(...content) {

@@ -1,6 +1,6 @@
 // The ranking. Cards are kept from one ranking to the next, and glide to their new places.
 
-import { $, el, likeness, lookCloser, percent } from "./dom.js";
+import { $, el, likeness, lookCloser, number, onSingleClick, percent, whole } from "./dom.js";
 
 const grid = $("grid");
 const cardOf = new WeakMap();
@@ -8,9 +8,10 @@ const stillness = matchMedia("(prefers-reduced-motion: reduce)");
 
 export const focusedCard = () => cardOf.get(document.activeElement.closest("#grid > li"));
 export const isInUse = () => grid.matches(":hover, :focus-within");
+export const listedKeys = () => [...grid.children].map((item) => item.dataset.key);
 
-export function enlarge(card) {
-  lookCloser(likeness(card, true), el("p", { className: "muted small" }, card.label));
+export async function enlarge(card) {
+  lookCloser(likeness(await whole(card), true), el("p", { className: "muted small" }, card.label));
 }
 
 export function moveFocus(key) {
@@ -31,7 +32,8 @@ export function drawGrid(cards, mark) {
   const verdict = cardOf.get(focused)?.right;
 
   const items = cards.map((card) => update(before.get(card.key) ?? create(card, mark), card));
-  grid.replaceChildren(...items);
+  const isSame = items.length === before.size && items.every((item, at) => item === grid.children[at]);
+  if (!isSame) grid.replaceChildren(...items);
   items.forEach((item, index) => (item.tabIndex = index ? -1 : 0));
 
   if (focused) {
@@ -48,8 +50,8 @@ function create(card, mark) {
   const item = el("li");
   item.dataset.key = card.key;
   const button = (right, sign, className, title) => {
-    const onclick = () => mark(card.key, cardOf.get(item).right === right ? null : right);
-    return el("button", { className, title, ariaLabel: title, onclick, tabIndex: -1 }, sign);
+    const toggle = () => mark(card.key, cardOf.get(item).right === right ? null : right);
+    return onSingleClick(el("button", { className, title, ariaLabel: title, tabIndex: -1 }, sign), toggle);
   };
   item.append(
     el("div", { className: "face", onclick: () => enlarge(card) }, likeness(card)),
@@ -58,6 +60,7 @@ function create(card, mark) {
       "footer",
       {},
       el("span", { className: "chance" }),
+      el("span", { className: "copies", title: "Copies in the folder" }),
       button(true, "✓", "right", "Right"),
       button(false, "✕", "wrong", "Wrong"),
     ),
@@ -72,6 +75,7 @@ function update(item, card) {
   item.className = { true: "is-right", false: "is-wrong", null: "" }[card.right];
   item.title = `${card.label}\nBest known class: ${card.was}`.trim();
   item.querySelector(".chance").textContent = percent(card.chance);
+  item.querySelector(".copies").textContent = card.copies > 1 ? `×${number(card.copies)}` : "";
   item.querySelector(".tag").textContent = card.example_of ?? "";
   item.querySelector(".right").ariaPressed = card.right === true;
   item.querySelector(".wrong").ariaPressed = card.right === false;

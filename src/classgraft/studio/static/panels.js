@@ -1,22 +1,31 @@
 // Draws everything but the ranking, from the server's last answer.
 
 import {
-  $, counted, el, likeness, lookCloser, number, percent, picture, refill, signed, sized,
+  $, counted, el, likeness, lookCloser, number, percent, picture, refill, signed, sized, whole,
 } from "./dom.js";
 import { enlarge } from "./grid.js";
+
+const PATIENCE = 4;
 
 export function drawStatus({ progress, modality, folder }) {
   Object.assign($("progress"), { hidden: !progress.busy, max: progress.total, value: progress.done });
   const all = counted(progress.total, modality);
+  const copies = progress.copies ? `, ${number(progress.copies)} of them repeats` : "";
   $("status-text").textContent =
-    progress.done < progress.total ? `Read ${number(progress.done)} of ${all}` : `${all} in ${folder}`;
+    progress.done < progress.total ? `Read ${number(progress.done)} of ${all}` : `${all} in ${folder}${copies}`;
   $("failed").hidden = !progress.failed;
   $("failed").textContent = `${number(progress.failed)} skipped`;
-  $("failed").onclick = () =>
+  $("failed").onclick = async () => {
+    const failures = await fetch("api/failures").then((reply) => reply.json());
     lookCloser(
-      el("h2", {}, `${counted(progress.failed, modality)} could not be read`),
-      ...progress.failures.map((message) => el("p", { className: "small" }, message)),
+      el("h2", {}, `${counted(failures.length, modality)} could not be read`),
+      el("p", { className: "small lines" }, failures.join("\n")),
     );
+  };
+  const task = progress.tasks.at(-1);
+  const once = task?.startsWith("Downloading") ? " This happens once, and may take minutes. The terminal shows how far it is." : "";
+  $("task").hidden = !task;
+  $("task").textContent = task ? `${task}…${once}` : "";
   trouble(progress.error && `Reading the folder stopped. ${progress.error}`);
 }
 
@@ -25,18 +34,23 @@ export function trouble(message) {
   $("trouble").textContent = message ?? "";
 }
 
-export function drawHeader({ unsaved, undo, destination, known }) {
+export function drawHeader({ unsaved, undo, destination, known, waiting }) {
   $("unsaved").textContent = unsaved ? counted(unsaved, "unsaved change") : "";
   $("unsaved").title = "They are kept even if the studio stops.";
-  $("undo").disabled = $("save").disabled = !unsaved;
+  $("undo").disabled = !unsaved;
   $("undo").title = undo ? `Undo ${undo} (U)` : "";
   $("save").title = `Save to ${destination} (Ctrl+S)`;
   $("known").textContent = number(known);
+  $("waiting").hidden = !waiting;
+  if (waiting) {
+    const { changes, model, folder } = waiting;
+    $("waiting-text").textContent = `You left ${counted(changes, "unsaved change")} on ${model} with ${folder}.`;
+  }
 }
 
 export function drawClasses({ classes, current }, choose) {
   const button = (name) =>
-    el("button", { ariaCurrent: name === current.class, onclick: () => choose(name) }, name);
+    el("button", { dir: "auto", title: name, ariaCurrent: name === current.class, onclick: () => choose(name) }, name);
   refill($("classes"), classes.map(button));
 }
 
@@ -46,9 +60,9 @@ export function drawRecipe(current) {
     const bar = el("i", { className: weight < 0 ? "minus" : "plus" });
     return el(
       "div",
-      { title: name },
+      {},
       el("b", {}, signed(weight, 2)),
-      el("span", {}, name.split(", ")[0]),
+      el("span", { dir: "auto" }, name),
       el("span", { className: "track" }, sized(bar, Math.abs(weight) / largest)),
     );
   };
@@ -68,29 +82,37 @@ export function drawRecipe(current) {
     $("words").dataset.name = current.class;
     $("words").value = $("words").defaultValue = saved;
   }
-  $("reword-button").hidden = $("words").value === saved;
 }
 
+// Returns a promise where the question is a new one, which settles once it is whole on the page.
 export function drawQuestion({ current, progress, modality }) {
   const [card, ...queue] = current.offered;
   $("question").classList.toggle("idle", !card);
   for (const id of ["yes", "no", "skip"]) $(id).disabled = !card;
-  if (card) $("prompt").replaceChildren("Is this ", el("b", {}, current.class), "?");
+  if (card) $("prompt").replaceChildren("Is this ", el("b", { dir: "auto" }, current.class), "?");
   else $("prompt").textContent = progress.busy ? `Waiting for ${modality}s…` : "Nothing left to ask";
   $("subject-facts").textContent = card
     ? `${percent(card.chance)} likely. Best known class: ${card.was}.`
     : "";
-  if ($("subject").dataset.key !== (card?.key ?? "")) {
-    $("subject").dataset.key = card?.key ?? "";
-    $("subject").replaceChildren(...(card ? [likeness(card, true)] : []));
-  }
   $("subject").title = card?.label ?? "";
   $("subject").onclick = () => card && enlarge(card);
   $("queue").replaceChildren(...queue.map((next) => likeness(next)));
-  $("coming").hidden = !queue.length;
+  const isStuck = current.wrong_in_a_row >= (current.examples ? 2 * PATIENCE : PATIENCE);
+  $("stuck").hidden = !isStuck;
+  $("stuck-text").textContent = `${current.wrong_in_a_row} wrong in a row. A description or one example will point the way.`;
+  $("coming").hidden = isStuck || !queue.length;
+  if ($("subject").dataset.key === (card?.key ?? "")) return null;
+  $("subject").dataset.key = card?.key ?? "";
+  $("subject").replaceChildren(...(card ? [likeness(card, true)] : []));
+  return card && completed(card, $("subject").firstChild);
 }
 
-export function drawTabs({ current, progress, modality }, focus) {
+async function completed(card, element) {
+  if (card.text === null) await element.decode().catch(() => null);
+  else element.textContent = (await whole(card)).text;
+}
+
+export function drawTabs({ current, progress, modality }, focus, most) {
   for (const tab of $("tabs").querySelectorAll("[data-tab]")) {
     tab.ariaPressed = tab.dataset.tab === focus.tab;
   }
@@ -98,24 +120,36 @@ export function drawTabs({ current, progress, modality }, focus) {
   $("taken-count").textContent = number(current.taken);
   $("loser").hidden = focus.loser === null;
   $("loser").textContent = `from ${focus.loserName} ✕`;
-  $("more").hidden = current.listed.length < focus.limit || current.listed_total <= focus.limit;
+  const finds = `Find by ${modality === "image" ? "file name" : "text, or type an example"}`;
+  Object.assign($("find"), { placeholder: finds, ariaLabel: finds });
+  $("typed").hidden = modality !== "text" || !focus.query;
+  const end = focus.start + current.listed.length;
+  const isPart = focus.start > 0 || end < current.listed_total;
+  const elsewhere = current.examples + current.negatives - current.listed_total;
+  $("extent").textContent = isPart ? `${number(focus.start + 1)} to ${number(end)} of ${number(current.listed_total)}` : "";
+  if (focus.tab === "marked" && !focus.query && elsewhere > 0 && !progress.busy) {
+    $("extent").append(` ${counted(elsewhere, "mark")} outside this folder.`);
+  }
+  $("back").hidden = !focus.start;
+  $("more").hidden = end >= current.listed_total;
+  $("more").textContent = focus.limit < most ? "Show more" : `Next ${most}`;
   $("nothing").hidden = current.listed.length > 0;
-  $("nothing").textContent = {
+  $("nothing").textContent = focus.query ? `Nothing here holds “${focus.query}”.` : {
     best: progress.busy ? "Matches appear as the folder is read." : `No ${modality} could be read.`,
     marked: "Nothing in this folder is marked yet. Answer the question above, or mark a match.",
-    taken: "Nothing is taken. Mark a few right ones, or raise the dial.",
+    taken: "Nothing is taken. Mark a few right ones, or raise the shift.",
   }[focus.tab];
 }
 
-export function drawDial({ current, classes }, isMoving) {
-  const { shift, reach, counts } = current.dial;
+export function drawBalance({ current, classes }, isMoving) {
+  const { shift, reach, counts } = current.balance;
   if (!isMoving) {
-    Object.assign($("dial"), { min: -reach, max: reach });
-    $("dial").value = shift;
+    Object.assign($("balance"), { min: -reach, max: reach });
+    $("balance").value = shift;
     $("shift").textContent = signed(shift, 1);
   }
   $("reset").hidden = shift === 0;
-  $("dial-scope").hidden = classes.length < 2;
+  $("balance-scope").hidden = classes.length < 2;
 
   // On a root scale, the first few inputs show beside the thousands at the far end.
   const height = (count) => 40 - 39 * Math.sqrt(count / Math.max(counts.at(-1), 1));
@@ -135,7 +169,7 @@ export function drawLosers({ current, modality }, focus, choose) {
     el(
       "button",
       { ariaPressed: focus.loser === loser.row, onclick: () => choose(loser) },
-      el("span", { className: "name" }, loser.name),
+      el("span", { className: "name", dir: "auto" }, loser.name),
       el("span", { className: "muted small" }, `${number(loser.lost)} of ${number(loser.had)}`),
       el("span", { className: "meter" }, sized(el("span"), loser.lost / loser.had)),
       modality === "image" &&
