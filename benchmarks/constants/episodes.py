@@ -62,7 +62,7 @@ def remembered(compute: Callable[[], Any], *, most: int = 10**6) -> Callable[[],
 
 def priors(evidence: Evidence) -> Callable[[], tuple[Frame, Prior]]:
     def compute() -> tuple[Frame, Prior]:
-        frame = Frame.of(evidence.head, evidence.stats)
+        frame = Frame.of(evidence)
         return frame, Prior.of(frame, evidence)
 
     return remembered(compute, most=2)

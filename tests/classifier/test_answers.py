@@ -121,7 +121,6 @@ def test_fit_merges_spellings_of_one_class(world):
         (lambda m, x: m.refine(x, ["nwe 0"] * 4), "nearest.*new 0"),
         (lambda m, x: m.refine(x, ["new 0"] * 4, method="best"), "auto or paper"),
         (lambda m, x: m.refine(x, ["new 0"] * 4, teacher="clip"), "unlabelled"),
-        (lambda m, x: m.remove(["known 00"]), "own classes"),
         (lambda m, x: m.explain("known 00"), "own classes"),
         (lambda m, x: m.explain(3), "no class '3'"),
         (lambda m, x: m.refine(negatives=x), "maps each added class"),

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 from sklearn.metrics import roc_auc_score
 
 from classgraft.core import accuracy
-from classgraft.core.decision import Contest, TradeOff, shifted
+from classgraft.core.decision import Outputs, Side, TradeOff, shifted
 from classgraft.core.evidence import Grafts
 from classgraft.core.head import Head
 from classgraft.evidence.marks import identities
@@ -32,19 +32,21 @@ def test_auc_counts_ties_as_scikit_learn_does(rng):
 
 
 @given(rngs, st.booleans())
-def test_the_trade_off_foretells_each_setting_of_the_dial(rng, has_bias):
+def test_the_trade_off_foretells_each_shift(rng, has_bias):
     head = Head(rng.standard_normal((5, 6)), np.zeros(5), has_bias)
     mix = rng.dirichlet(np.ones(5), 2)
     grafts = Grafts(mix @ head.weights, np.zeros(2), mix)
     features, labels = rng.standard_normal((60, 6)), np.arange(60) % 7
 
     def logits(shift):
-        moved = shifted(head, grafts, shift)
+        moved = shifted(head, grafts, np.full(2, shift))
         assert_allclose(moved.mix @ head.weights, moved.weights, atol=1e-6)
         assert has_bias or not moved.bias.any()
         return head.extended(moved.weights, moved.bias).logits(features)
 
-    curve = TradeOff.of(Contest.of(logits(1.0), 5, 1.0, has_bias), labels, 5)
+    outputs = Outputs(np.arange(7), np.repeat([Side.KNOWN, Side.ADDED], [5, 2]), 1.0)
+    contest = outputs.contest(logits(1.0), None if has_bias else features @ head.mean_row)
+    curve = TradeOff.of(contest, labels, 5)
     for shift, expected in list(zip(curve.shifts, curve.all, strict=True))[::5]:
         accuracies = accuracy.class_accuracies(logits(shift).argmax(axis=1), labels, 7)
         assert accuracies.mean() == pytest.approx(expected)

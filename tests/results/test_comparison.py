@@ -16,7 +16,7 @@ def compared(classes, older, rows, successors=None):
     """Each row is three letters: the input's class, the older answer and the present one."""
     labels, before, after = zip(*rows.split(), strict=True)
     answers = np.array([classes.index(name) for name in after])
-    contest = Contest.of(np.eye(len(classes))[answers], len(classes), 0.0)
+    contest = Contest(answers, answers, np.full(len(answers), np.inf), answers)
     numbers = np.array([classes.index(name) for name in labels])
     aucs = dict.fromkeys(range(len(classes)), 0.5)
     evaluation = Evaluation(tuple(classes), len(classes), rows.split(), numbers, contest, 0.0, aucs)

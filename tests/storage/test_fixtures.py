@@ -68,6 +68,11 @@ def build(kind, scratch, folder):
     teacher = cg.Teacher(rng.random((len(inputs), 3)), {c: rng.random(3) for c in model.classes})
     model = model.refine(unlabelled=inputs, teacher=teacher).balance(0.5)
     model = model.add({"lasso": rng.random(4)}, method="paper")
+    first, second, *others = model.classes
+    model = model.rename({first: "renamed"}).merge(["renamed", others[0]], into="merged")
+    model = model.remove(second).split("merged", {name: rng.random(4) for name in ("ash", "elm")})
+    if not model.head.multi_label:
+        model = model.add_unknown(inputs)
     model.save(folder / "model")
     answers = {"classes": model.classes, "scores": model.scores(inputs).tolist()}
     (folder / "answers.json").write_text(json.dumps(answers) + "\n")

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import classgraft as cg
-from classgraft.core.decision import Contest
 from classgraft.studio.gallery import Gallery
 from classgraft.studio.revising import marks_on, unmarked
 from tests.world import World, assert_same_model
@@ -54,7 +53,7 @@ def test_standings_match_search_and_scores_as_gallery_and_model_change(world, ki
 
         logits = model.scores(seen)
         assert standings.contest.winners(model.shift).tolist() == logits.argmax(axis=1).tolist()
-        whole = Contest.of(logits, len(world.known), model.shift, kind != "no bias")
+        whole = model.evaluate(seen, labels[: len(seen)]).contest
         np.testing.assert_allclose(standings.contest.tipping, whole.tipping, rtol=1e-2, atol=1e-2)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -13,26 +14,28 @@ import numpy as np
 
 from classgraft import backends
 from classgraft.backends.base import Backend, Modality
+from classgraft.classifier import measuring
 from classgraft.classifier.close_calls import Referee
 from classgraft.classifier.paper_refinement import fine_tuned
 from classgraft.classifier.scoring import Scorer
 from classgraft.core import paper
-from classgraft.core.decision import TradeOff, shifted
+from classgraft.core.decision import Side
 from classgraft.core.evidence import Grafts
 from classgraft.core.head import Array, Head
+from classgraft.core.unknown import look_memorised
 from classgraft.errors import InputError, SaveError, UnreadableInputsError, notify
-from classgraft.evidence import marking, supplying, teaching
+from classgraft.evidence import editing, lineage, marking, supplying, teaching
 from classgraft.evidence.catalog import Catalog
 from classgraft.evidence.facts import add_classes
 from classgraft.evidence.state import Lasso, Recipe, State
-from classgraft.evidence.synthesis import Synthesis, synthesize
+from classgraft.evidence.synthesis import Synthesis, rivals_of_unknown, synthesize
 from classgraft.features import Embedded
 from classgraft.features.embedder import Embedder, Inputs
-from classgraft.features.resolving import resolve, resolve_examples
+from classgraft.features.resolving import labels_within, resolve, resolve_examples
 from classgraft.features.words import WordEmbedder
 from classgraft.names import listing
 from classgraft.outputs import check_output, replacing
-from classgraft.readers.classes import is_table, read_knowledge
+from classgraft.readers.classes import is_table, read_knowledge, read_names
 from classgraft.readers.inputs import as_list, existing_path
 from classgraft.results.estimate import Estimate
 from classgraft.results.evaluation import Evaluation
@@ -68,22 +71,24 @@ class Classifier:
 
     @property
     def classes(self) -> list[str]:
-        """Every class in row order. Added classes come last."""
-        return list(self.catalog.names)
+        """The class of each output. Added ones come last, and a merged one has several outputs."""
+        return self.catalog.classes
 
     @property
     def added(self) -> list[str]:
-        return self.classes[self.catalog.n_known :]
+        return list(dict.fromkeys(e.name for e in self.catalog.added if not e.retired))
 
     @cached_property
     def head(self) -> Head:
-        """The head that scores, with a row per class and the shift applied."""
-        return self._extended(self._balanced)
+        """The head that scores, with a row per output and the shift applied."""
+        head = self._rows.served(self.shift, self._backend.representable)
+        head.weights.flags.writeable = head.bias.flags.writeable = False
+        return head
 
     @cached_property
     def scorer(self) -> Scorer:
         """Runs `head` over inputs that are resolved already."""
-        return Scorer(self.embedder, self.state, self.head, self._referee)
+        return Scorer(self.embedder, self.state, self.known_head, self.head, self._referee)
 
     @property
     def known_head(self) -> Head:
@@ -122,8 +127,7 @@ class Classifier:
     @cached_property
     def estimate(self) -> Estimate:
         """What added classes find and known ones lose, on the model's own inputs, held out."""
-        catalog = self.catalog
-        return Estimate.of(self._rows.assessment, catalog.names, catalog.n_known, self.shift)
+        return Estimate.of(self._rows.assessment, self.catalog, self.shift)
 
     def add(
         self,
@@ -141,14 +145,33 @@ class Classifier:
         """
         recipe = _recipe(method, alpha, positive)
         catalog = add_classes(self.catalog, read_knowledge(knowledge), is_table=is_table(knowledge))
-        earlier = len(self.state.recipes)
-        recipes = self.state.recipes + (recipe,) * (len(catalog.added) - earlier)
-        model = self.with_state(replace(self.state, catalog=catalog, recipes=recipes))
-        assessment = model._rows.assessment
-        weak = needs_examples(assessment.reliability, assessment.unrelated)[earlier:]
-        if weak.any():
-            names = [name for name, flag in zip(model.added[earlier:], weak, strict=True) if flag]
-            notify(f"Low reliability: {listing(names)}. Such a class needs examples; use refine.")
+        return self._grown(editing.grown(self.state, catalog, recipe))
+
+    def add_unknown(
+        self, inputs: Any, labels: Any = None, *, max_known_loss: float = 5, name: str = "unknown"
+    ) -> "Classifier":
+        """Add a class for whatever belongs to no other.
+
+        `inputs` are of the existing classes, and best ones that the model was not trained on.
+        They set the threshold at which those classes lose `max_known_loss` points. Without
+        labels, every input counts as answered rightly, so the true loss may be less.
+        """
+        _check_loss(max_known_loss)
+        [name] = read_names([name])
+        editing.check_unknown(self.catalog, self.known_head, name)
+        within = set(labels_within(self.embedder, inputs)) if labels is None else ()
+        # Folders that are named for no class, as by date, are no labels.
+        if labels is None and all(self.catalog.index.get(label) is None for label in within):
+            given, rows = self.embedder.embed_all(self._inputs(inputs)), np.array(-1)
+        else:
+            _, given, rows = self._examples(inputs, labels)
+        regulars = marking.marks_of(self.state, given, rows)
+        model = self.with_state(editing.with_unknown(self.state, name, regulars, max_known_loss))
+        if look_memorised(*rivals_of_unknown(self.known_head, model.state, model._rows.grafts)):
+            notify(
+                f"The model is as sure of these inputs as of its training data, so {name!r} is "
+                "made more cautious. Inputs that it was not trained on give a truer threshold."
+            )
         return model
 
     def refine(
@@ -187,25 +210,31 @@ class Classifier:
         state, embedder = self.state, self.embedder
         multi_label = self.known_head.multi_label
         if inputs is not None:
-            given, rows = self._examples(inputs, labels)
             if by_gradient:
-                head = self._extended(self._rows.grafts)
+                given, names = resolve_examples(embedder, inputs, labels)
+                head = self._rows.served(0, self._backend.representable)
                 backend, state, embedder = fine_tuned(
                     self._backend,
                     state,
                     embedder,
                     head,
                     given,
-                    rows,
+                    names,
                     lr=lr,
                     seed=seed,
                     tune_backbone=tune_backbone,
                 )
                 tuned = replace(self, _backend=backend, embedder=embedder, _referee=Referee())
                 return tuned.with_state(state)
-            examples = embedder.embed_all(given)
+            given, examples, rows = self._examples(inputs, labels)
             state = marking.with_examples(state, embedder, examples, rows, multi_label=multi_label)
-            state = marking.with_crops(state, embedder, given, examples, rows)
+            state = marking.with_crops(state, embedder, given, examples, rows).pruned()
+            if not self.added:
+                notify(
+                    "That changed nothing, as the model has no added class, and known ones are "
+                    "never rewritten. The examples are kept, to protect them from later additions. "
+                    "To learn the known classes anew, use classgraft train or cg.fit."
+                )
         if negatives:
             wrong = {name: self._inputs(group) for name, group in negatives.items()}
             state = marking.with_negatives(state, embedder, wrong, multi_label=multi_label)
@@ -237,22 +266,34 @@ class Classifier:
             inputs, shift = None, float(inputs)
         if (inputs is None) == (shift is None) or (inputs is None and max_known_loss is not None):
             raise InputError("Pass either a shift, or labelled inputs to choose one from.")
-        if not self.state.recipes:
+        if Side.ADDED not in self.catalog.sides:
             raise InputError("The model has no added class to balance. Add one first.")
         if shift is None:
-            if max_known_loss is not None and not max_known_loss >= 0:
-                raise InputError(
-                    f"max_known_loss is {max_known_loss}. It must be 0 points or more."
-                )
-            shift = self._shift_for(*self._examples(inputs, labels), max_known_loss)
+            _check_loss(max_known_loss or 0)
+            shift = measuring.best_shift(self.evaluate(inputs, labels), max_known_loss)
         if not (isinstance(shift, Real) and math.isfinite(shift)):
             raise InputError(f"The shift is {shift!r}. It must be a finite number.")
         return replace(self, state=replace(self.state, shift=float(shift)))
 
+    def rename(self, names: Mapping[str, str]) -> "Classifier":
+        """Give classes other names, as `{old: new}`. No score changes, now or later."""
+        if not (isinstance(names, Mapping) and names):
+            raise InputError("Give the names as {old: new}, for one class or more.")
+        new = [read_names([name])[0] for name in names.values()]
+        return self._named(editing.renamed(self.catalog, list(zip(names, new, strict=True))))
+
+    def merge(self, names: Iterable[str], *, into: str) -> "Classifier":
+        """Make classes one. Their rows stay, each under the new name, so no top answer moves."""
+        return self._named(editing.merged(self.catalog, as_list(names), read_names([into])[0]))
+
     def remove(self, names: str | Iterable[str]) -> "Classifier":
-        """Drop added classes, with their examples."""
-        members = map(self.catalog.find_added, as_list(names))
-        return self.with_state(self.state.without({self.catalog.n_known + m for m in members}))
+        """Drop classes, with their examples. Later outputs move up, and known logits stay."""
+        return self.with_state(editing.without(self.state, as_list(names)))
+
+    def split(self, name: str, knowledge: Any) -> "Classifier":
+        """Replace a class by new ones that share its inputs. `knowledge` is as for `add`."""
+        facts = read_knowledge(knowledge)
+        return self._grown(editing.split(self.state, name, facts, is_table=is_table(knowledge)))
 
     def forget(self, inputs: Any) -> "Classifier":
         """Take examples, negatives and unlabelled inputs back, as if they had never been given."""
@@ -265,7 +306,7 @@ class Classifier:
         words = self._words
         if state.catalog.encoder != self.catalog.encoder:
             words = replace(words, source=state.catalog.encoder)
-        if any(entry.vector is None for entry in state.catalog.added):
+        if any(entry.vector is None and not entry.is_unknown for entry in state.catalog.added):
             state = replace(state, catalog=state.catalog.worded(words))
         state = teaching.with_late_classes(state, words)
         state = supplying.supplied(self._backend, state, self.embedder)
@@ -302,7 +343,7 @@ class Classifier:
 
     def search(self, name: str, inputs: Any, *, top: int = 20) -> list[Match]:
         """Return the inputs most likely to show a class, best first."""
-        return self.scorer.matches(self.catalog.index.find(str(name)), self._inputs(inputs), top)
+        return self.scorer.matches(name, self._inputs(inputs), top)
 
     def evaluate(
         self, inputs: Any, labels: Any = None, *, against: "Classifier | None" = None
@@ -310,31 +351,26 @@ class Classifier:
         """Measure accuracy on labelled inputs, and what changed since the model `against`."""
         if not isinstance(against, Classifier | None):
             raise InputError(f"against is {against!r}. Pass a classifier, as load gives.")
-        inputs, rows = self._examples(inputs, labels)
-        evaluation = self.scorer.evaluation(inputs, rows)
-        if against is None:
-            return evaluation
-        answers = against.scorer.contest(inputs).winners(against.shift)
-        return replace(evaluation, against=evaluation.compare(against.catalog.names, answers))
+        given, names = resolve_examples(self.embedder, inputs, labels)
+        return measuring.evaluation(self.scorer, given, names, against.scorer if against else None)
 
     def explain(self, name: str) -> Explanation:
         """Show how an added class was made."""
-        member = self.catalog.find_added(name)
-        row = self.catalog.n_known + member
-        grafts, marks, entry = self._balanced, self.state.marks, self.catalog.entries[row]
+        catalog, marks, member = self.catalog, self.state.marks, self.catalog.find_added(name)
+        row, assessment = catalog.n_known + member, self._rows.assessment
+        entry, weights = catalog.entries[row], self.weights[catalog.served.index(row)]
         wrong = marks.wrong[marks.labels == row]
         return Explanation(
             entry.name,
-            *decompose(
-                self.weights[row], grafts.mix[member], self._backend.head, self.catalog.names
-            ),
-            reliability=float(self._rows.assessment.reliability[member]),
-            unrelated=bool(self._rows.assessment.unrelated[member]),
+            *decompose(weights, self._balanced.mix[member], self.known_head, catalog.names),
+            reliability=None if entry.is_unknown else float(assessment.reliability[member]),
+            unrelated=bool(assessment.unrelated[member]),
             method=self.state.methods[member],
             examples=int(np.count_nonzero(~wrong)),
             negatives=int(np.count_nonzero(wrong)),
             description=entry.description,
             found=self.estimate.found.get(entry.name),
+            max_known_loss=self.state.max_known_loss if entry.is_unknown else None,
         )
 
     def native(self) -> Any:
@@ -348,7 +384,7 @@ class Classifier:
         refuses to undo what was saved or edited there since this model was loaded.
         """
         path = Path(folder).expanduser()
-        card = model_card(self._backend, [self.explain(name) for name in self.added], path.name)
+        card = model_card(self._backend, self.catalog, [*map(self.explain, self.added)], path.name)
         snapshot = Snapshot(
             self._backend.head, self.state, self._rows.grafts, self._rows.assessment
         )
@@ -365,33 +401,44 @@ class Classifier:
             )
 
     def __repr__(self) -> str:
+        known = len(self.catalog.rows_of) - len(self.added)
         added = f", added {listing(self.added)}" if self.added else ""
-        return f"<Classifier {self._backend.origin}: {self.catalog.n_known:,} known classes{added}>"
+        return f"<Classifier {self._backend.origin}: {known:,} known classes{added}>"
 
     @cached_property
     def _balanced(self) -> Grafts:
-        return shifted(self._backend.head, self._rows.grafts, self.shift)
+        return self._rows.at(self.shift)
 
-    def _extended(self, grafts: Grafts) -> Head:
-        rounded = self._backend.representable
-        head = self._backend.head.extended(rounded(grafts.weights), rounded(grafts.bias))
-        head.weights.flags.writeable = head.bias.flags.writeable = False
-        return head
+    def _named(self, catalog: Catalog) -> "Classifier":
+        """Names are no evidence, so the rows stay as they are."""
+        return replace(self, state=replace(self.state, catalog=catalog))
+
+    def _grown(self, state: State) -> "Classifier":
+        model, earlier = self.with_state(state), len(self.state.recipes)
+        assessment = model._rows.assessment
+        weak = needs_examples(assessment.reliability, assessment.unrelated)[earlier:]
+        if weak.any():
+            names = [*dict.fromkeys(e.name for e in compress(model.catalog.added[earlier:], weak))]
+            notify(f"Low reliability: {listing(names)}. Such a class needs examples; use refine.")
+        return model
 
     def _inputs(self, inputs: Any) -> Inputs:
         return resolve(self.embedder, inputs)
 
-    def _examples(self, inputs: Any, labels: Any) -> tuple[Inputs, Array]:
+    def _examples(self, inputs: Any, labels: Any) -> tuple[Inputs, Embedded, Array]:
+        """Return the inputs, their features, and the row that each teaches."""
         given, names = resolve_examples(self.embedder, inputs, labels)
-        return given, marking.class_rows(self.catalog, names)
+        meant = lineage.rows_meant(self.catalog, names)
+        if gone := [n for n, rows in meant.items() if not lineage.classes_of(self.catalog, rows)]:
+            notify(f"Left out the inputs of retired classes: {listing(gone)}.")
+        examples = self.embedder.embed_all(given)
+        features = self.state.transform(examples.features)
+        return given, examples, lineage.rows_for(self.catalog, self.known_head, features, names)
 
-    def _shift_for(self, inputs: Inputs, rows: Array, max_known_loss: float | None) -> float:
-        n_known = self.catalog.n_known
-        if not (rows < n_known).any():
-            raise InputError("Balancing needs inputs of known classes, to see what they lose.")
-        if max_known_loss is None and not (rows >= n_known).any():
-            raise InputError("Give inputs of added classes too, or set max_known_loss.")
-        return TradeOff.of(self.scorer.contest(inputs), rows, n_known).best_shift(max_known_loss)
+
+def _check_loss(points: float) -> None:
+    if not (isinstance(points, Real) and points >= 0):
+        raise InputError(f"max_known_loss is {points!r}. It must be 0 points or more.")
 
 
 def _recipe(method: str, alpha: float | None, positive: bool) -> Recipe:

@@ -73,8 +73,9 @@ def load(
         check_options(path, backend, options)
         if history.is_edited:
             notify(f"{source} was edited after it was saved. The edit is kept.")
-        known = saved.state.catalog.names[: len(backend.head)]
-        if names and unique_names(names) not in (known, saved.state.catalog.names):
+        catalog = saved.state.catalog
+        known = tuple(entry.original.name for entry in catalog.known)
+        if names and unique_names(names) not in (known, catalog.names):
             raise InputError(f"{source} names its classes already. Leave the names out.")
         reader = _source(backend, cache, precision)
         words = WordEmbedder(saved.state.catalog.encoder, device, cache)

@@ -1,32 +1,36 @@
 """Runs a head over a stream of features, keeping only what each answer needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from classgraft.classifier.close_calls import Referee
 from classgraft.core import accuracy
-from classgraft.core.decision import Contest
+from classgraft.core.decision import Contest, Outputs
 from classgraft.core.head import Array, Head, sigmoid
 from classgraft.errors import InputError, UnreadableInputsError, notify
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
-from classgraft.features.content import text_key
 from classgraft.features.embedder import Embedder, Inputs
 from classgraft.names import listing
-from classgraft.results.evaluation import Evaluation
 from classgraft.results.predictions import Guess, Match, Prediction
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """`head` holds every class, with the dial applied."""
+    """`head` holds every output, with the shift applied. `known` is the original head."""
 
     embedder: Embedder
     state: State
+    known: Head
     head: Head
     referee: Referee
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return self.state.catalog.outputs(self.state.shift)
 
     def features(self, inputs: Inputs) -> Iterator[Embedded]:
         """Yield rough features, with exact ones for the inputs that are close under this head."""
@@ -39,19 +43,24 @@ class Scorer:
 
     def predictions(self, inputs: Inputs, top: int) -> Iterator[Prediction]:
         _check_top(top)
-        names = self.state.catalog.names
+        names = tuple(self.state.catalog.rows_of)
         for chunk, logits in self._scored(inputs):
-            best = accuracy.top_columns(logits, top)
-            chances = np.take_along_axis(self.head.probabilities(logits), best, axis=1)
+            best = self.outputs.ranked(logits, top)
+            chances = self.head.probabilities(self.outputs.pooled(logits, self.head.multi_label))
+            chances = np.take_along_axis(chances, best, axis=1)
             for name, rows, odds in zip(chunk.names, best.tolist(), chances.tolist(), strict=True):
                 yield Prediction(name, tuple(map(Guess, (names[row] for row in rows), odds)))
 
-    def matches(self, row: int, inputs: Inputs, top: int) -> list[Match]:
+    def matches(self, name: str, inputs: Inputs, top: int) -> list[Match]:
         _check_top(top)
+        catalog, multi_label = self.state.catalog, self.head.multi_label
+        number = list(catalog.rows_of.values()).index(catalog.find(name))
         best: list[Match] = []
         try:
             for chunk, logits in self._scored(inputs):
-                odds = accuracy.log_odds(logits, row, self.head.multi_label)
+                odds = accuracy.log_odds(
+                    self.outputs.pooled(logits, multi_label), number, multi_label
+                )
                 for place in accuracy.top_columns(odds, top).tolist():
                     score = float(odds[place])
                     chance = float(sigmoid(score))
@@ -67,38 +76,13 @@ class Scorer:
             notify(f"Skipped inputs that cannot be read: {listing(names, most=50)}.")
         return _strongest(best, top)
 
-    def contest(self, inputs: Inputs) -> Contest:
-        return _joined([self._contest(logits) for _, logits in self._measured(inputs)])
-
-    def evaluation(self, inputs: Inputs, labels: Array) -> Evaluation:
-        present = np.unique(labels)
-        names: list[str] = []
-        contests, odds, texts = [], [], []
+    def contests(self, inputs: Inputs) -> Iterator[tuple[Embedded, Array, Contest]]:
+        """Yield each chunk with its logits, and with who wins it."""
         for chunk, logits in self._measured(inputs):
-            names += chunk.names
-            texts += [
-                n for n, key in zip(chunk.names, chunk.keys, strict=True) if key == text_key(n)
-            ]
-            contests.append(self._contest(logits))
-            odds.append(accuracy.every_log_odds(logits, self.head.multi_label).T[present])
-        aucs = {
-            row: accuracy.auc(np.concatenate([part[place] for part in odds]), labels == row)
-            for place, row in enumerate(present.tolist())
-        }
-        catalog, shift = self.state.catalog, self.state.shift
-        return Evaluation(
-            catalog.names,
-            catalog.n_known,
-            names,
-            labels,
-            _joined(contests),
-            shift,
-            aucs,
-            frozenset(texts),
-        )
-
-    def _contest(self, logits: Array) -> Contest:
-        return Contest.of(logits, self.state.catalog.n_known, self.state.shift, self.head.has_bias)
+            centres = None
+            if not self.head.has_bias:
+                centres = self.state.transform(chunk.features) @ self.known.mean_row
+            yield chunk, logits, self.outputs.contest(logits, centres)
 
     def _logits(self, features: Array) -> Array:
         return self.head.logits(self.state.transform(features))
@@ -120,12 +104,6 @@ class Scorer:
                 yield chunk, self._logits(chunk.features)
         if failures:
             raise UnreadableInputsError(failures)
-
-
-def _joined(contests: list[Contest]) -> Contest:
-    return Contest(
-        *(np.concatenate([getattr(c, f.name) for c in contests]) for f in fields(Contest))
-    )
 
 
 def _strongest(matches: list[Match], count: int) -> list[Match]:

@@ -30,7 +30,8 @@ def classes(model: str, output: Path | None) -> None:
     from classgraft.evidence.class_table import HEADER, class_rows, write_class_table
 
     files.check_output("output")
-    catalog = options.load(model).catalog
+    classifier = options.load(model)
+    catalog = classifier.catalog
     rows = class_rows(catalog)
     if output:
         write_class_table(output, catalog)
@@ -38,8 +39,9 @@ def classes(model: str, output: Path | None) -> None:
     if printing.wants_json():
         printing.print_json([dict(zip(HEADER, row, strict=True)) for row in rows])
     elif not output:
-        lines = ([row, role, name, text or ""] for row, (name, text, role) in enumerate(rows))
-        printing.table(["row", "role", "name", "description"], lines)
+        about = {name: (origin, name, text or "") for name, text, _, origin in rows}
+        lines = ([index, *about[name]] for index, name in enumerate(classifier.classes))
+        printing.table(["row", "origin", "name", "description"], lines)
 
 
 @click.command()

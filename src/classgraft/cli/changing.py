@@ -1,55 +1,71 @@
 """Commands that write a model."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from classgraft.cli import files, options, printing
+from classgraft.cli import files, options, printing, saving
 from classgraft.errors import InputError
-
-if TYPE_CHECKING:
-    from classgraft import Classifier
-
-MOST_SHOWN = 50
-class_table = click.option("--classes", "table", type=Path, metavar="TABLE", help="A class table.")
 
 
 @click.command()
 @click.argument("model")
+@click.argument("more", metavar="", nargs=-1)
+@options.new_class
+@options.class_table
+@click.option("--unknown", multiple=True, metavar="INPUT...", help="Add a class for all the rest.")
 @click.option(
-    "--class", "inline", multiple=True, metavar="NAME[=DESCRIPTION]", help="A class to add."
+    "--max-known-loss", type=float, metavar="POINTS", help="What it may cost; 5 unless given."
 )
-@class_table
 @options.method
 @click.option("--alpha", type=float, help="The penalty of the paper's Lasso; 1e-5 unless given.")
 @click.option("--positive", is_flag=True, help="Hold the paper's Lasso to non-negative weights.")
 @options.output
 @options.opening
-def add(model: str, inline: tuple[str, ...], table: Path | None, output: Path, **how: Any) -> None:
+def add(
+    model: str,
+    more: tuple[str, ...],
+    inline: tuple[str, ...],
+    table: Path | None,
+    unknown: tuple[str, ...],
+    max_known_loss: float | None,
+    output: Path,
+    **how: Any,
+) -> None:
     """Add classes from names, descriptions or attributes.
 
     A class table has a name column, and a description column or numeric attribute columns. Its
     rows that name existing classes describe them, and the others are the new classes.
+
+    --unknown adds a class for inputs that belong to no other. Each INPUT is of the existing
+    classes, and together they set its threshold. Class folders or a table of examples are best.
 
     \b
     Examples:
       classgraft add timm/resnet50.a1_in1k --class pagoda --class dahlia -o my-model
       classgraft add my-model --class "okapi=a dark forest giraffe with striped legs" -o my-model
       classgraft add birds.onnx --names birds.txt --classes attributes.csv -o more-birds.onnx
+      classgraft add my-model --unknown validation/ --max-known-loss 2 -o my-model
     """
     from classgraft.readers.classes import ClassFacts
 
-    if not inline and not table:
+    if more and not unknown:
+        raise InputError(f"Got the extra argument {more[0]!r}. Put --class before each class.")
+    if not (inline or table or unknown):
         raise InputError("There is no class to add. Pass --class NAME or --classes TABLE.")
-    classifier = _load_for(output, model)
+    if max_known_loss is not None and not unknown:
+        raise InputError("--max-known-loss goes with --unknown. For other classes, use balance.")
+    classifier = saving.load_for(output, model)
     before = len(classifier.classes)
     if table:
         classifier = classifier.add(table, **how)
     if inline:
         classifier = classifier.add([ClassFacts(*pair) for pair in options.pairs(inline)], **how)
-    _save(classifier, output, classifier.classes[before:])
+    if unknown:
+        loss: dict[str, Any] = {} if max_known_loss is None else {"max_known_loss": max_known_loss}
+        classifier = classifier.add_unknown(files.inputs(classifier, unknown + more), **loss)
+    saving.save(classifier, output, classifier.classes[before:])
 
 
 @click.command()
@@ -92,7 +108,7 @@ def refine(
             raise InputError(f"--negatives {name} names no input. Write CLASS=INPUT.")
         wrong.setdefault(name, []).append(value)
 
-    classifier = _load_for(output, model)
+    classifier = saving.load_for(output, model)
     if forget:
         classifier = classifier.forget(files.inputs(classifier, forget))
     if examples or wrong or unlabelled or how["teacher"] or not forget:
@@ -102,7 +118,7 @@ def refine(
             unlabelled=files.inputs(classifier, unlabelled) or None,
             **how,
         )
-    _save(classifier, output, classifier.added)
+    saving.save(classifier, output, classifier.added)
 
 
 @click.command()
@@ -122,30 +138,15 @@ def balance(model: str, examples: tuple[str, ...], output: Path, **how: Any) -> 
       classgraft balance my-model --shift 1.5 -o my-model
       classgraft balance my-model validation/ --max-known-loss 1 -o my-model
     """
-    classifier = _load_for(output, model).balance(list(examples) or None, **how)
-    _save(classifier, output, [])
+    classifier = saving.load_for(output, model).balance(list(examples) or None, **how)
+    saving.save(classifier, output, [])
     printing.say(f"The shift is {classifier.shift:+.2f}.")
-
-
-@click.command()
-@click.argument("model")
-@click.argument("names", metavar="CLASS...", nargs=-1, required=True)
-@options.output
-@options.running
-def remove(model: str, names: tuple[str, ...], output: Path) -> None:
-    """Drop added classes, with their examples.
-
-    \b
-    Example:
-      classgraft remove my-model dahlia -o my-model
-    """
-    _save(_load_for(output, model).remove(names), output, [])
 
 
 @click.command()
 @click.argument("examples", nargs=-1, required=True)
 @click.option("--backbone", required=True, metavar="MODEL", help="A timm or transformers model.")
-@class_table
+@options.class_table
 @click.option("--shared-space", is_flag=True, help="The table's vectors lie among the features.")
 @options.method
 @options.output
@@ -162,7 +163,9 @@ def train(examples: tuple[str, ...], table: Path | None, output: Path, **how: An
     from classgraft.storage.folder import check_destination
 
     check_destination(output)
-    _save(fit(list(examples), knowledge=table, **how, **options.running_settings()), output, [])
+    saving.save(
+        fit(list(examples), knowledge=table, **how, **options.running_settings()), output, []
+    )
 
 
 @click.command()
@@ -179,36 +182,4 @@ def export(model: str, output: Path) -> None:
     files.check_output("output")
     classifier = options.load(model)
     classifier.export(output)
-    _report(classifier, output, [])
-
-
-def _load_for(output: Path, model: str) -> "Classifier":
-    """Check the destination first, so that no long work ends in a refusal."""
-    from classgraft.storage.folder import check_destination
-
-    check_destination(output)
-    return options.load(model)
-
-
-def _save(classifier: "Classifier", output: Path, shown: Sequence[str]) -> None:
-    classifier.save(output)
-    _report(classifier, output, shown)
-
-
-def _report(classifier: "Classifier", output: Path, shown: Sequence[str]) -> None:
-    count = len(classifier.classes)
-    if printing.wants_json():
-        summary = {"output": str(output), "classes": count, "shift": classifier.shift}
-        added = [classifier.explain(name).to_dict(leading_only=True) for name in shown]
-        summary |= {"preprocessing": classifier.preprocessing, "added": added}
-        printing.print_json(summary | {"estimate": classifier.estimate.to_dict()})
-        return
-    for name in shown[:MOST_SHOWN]:
-        printing.say(f"{classifier.explain(name)}\n")
-    if len(shown) > MOST_SHOWN:
-        printing.say(f"... and {len(shown) - MOST_SHOWN:,} more. classgraft explain shows them.\n")
-    if shown:
-        printing.say(f"{classifier.estimate.harm}\n")
-    printing.say(f"Saved {output}: {count:,} classes, {len(classifier.added):,} of them added.")
-    if classifier.preprocessing:
-        printing.say(f"Preprocessing: {classifier.preprocessing}.")
+    saving.report(classifier, output, [])

@@ -85,6 +85,10 @@ output = click.option(
     metavar="OUT",
     help="The folder to write, or a file for a model that came as one.",
 )
+new_class = click.option(
+    "--class", "inline", multiple=True, metavar="NAME[=DESCRIPTION]", help="A new class."
+)
+class_table = click.option("--classes", "table", type=Path, metavar="TABLE", help="A class table.")
 method = click.option(
     "--method",
     type=click.Choice(["auto", "paper"]),

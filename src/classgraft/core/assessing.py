@@ -16,7 +16,7 @@ from classgraft.core.rows import class_sums, cosines, scores
 
 def assess(evidence: Evidence, grafts: Grafts, foreign: Array, trained: Array) -> Assessment:
     """`foreign` (added,) marks another method's rows, and `trained` those fitted to examples."""
-    frame, n_known = Frame.of(evidence.head, evidence.stats), len(evidence.head)
+    frame, n_known = Frame.of(evidence), len(evidence.head)
     sample, rows = Sample.of(frame, evidence), frame.rows_of(grafts.weights, grafts.bias)
     is_seen = np.isin(sample.labels, n_known + np.flatnonzero(trained))
     tested = sample.only(np.isin(sample.kinds, [Kind.EXAMPLE, Kind.POOL]) & ~is_seen)
@@ -29,14 +29,14 @@ def assess(evidence: Evidence, grafts: Grafts, foreign: Array, trained: Array) -
             cells = np.ix_(tested.folds == fold, ~foreign)
             held_out[cells] = scores(frame.rows_of(rest.weights, rest.bias), tested.inputs)[cells]
 
-    # A contest reads only the known logits' peak and mean, which these two columns share.
-    logits = frame.length * np.column_stack([tested.leads, -abs(tested.leads), held_out])
-    brief = Contest.of(logits, 2, 0, evidence.head.has_bias)
-    contest = Contest(tested.best_known, brief.best_new - 2 + n_known, brief.tipping)
+    centres = None if evidence.head.has_bias else np.zeros(len(tested))
+    logits = frame.length * tested.leads, frame.length * held_out, n_known + np.arange(len(rows))
+    contest = Contest.between(tested.best_known, *logits, centres=centres)
     by_words, unrelated = _by_knowledge(frame, evidence, rows, sample, prior)
     labels = np.where(tested.kinds == Kind.POOL, -1, tested.labels)
     reliability = _by_inputs(frame, tested, contest.winners(0), by_words)
-    return Assessment(reliability, unrelated, labels, *vars(contest).values())
+    answers = contest.best_known, contest.best_new, contest.tipping
+    return Assessment(reliability, unrelated, labels, *answers)
 
 
 def _by_knowledge(

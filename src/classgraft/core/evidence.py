@@ -111,6 +111,8 @@ class Evidence:
     drawings: Examples | None = None
     lesson: Lesson | None = None
     guesses: Guesses | None = None
+    #: The known classes that are no longer served.
+    retired: tuple[int, ...] = ()
 
     @property
     def n_new(self) -> int:
@@ -137,7 +139,7 @@ class Assessment:
 
     `reliability` (n_new,) runs from 0 to 1, and `unrelated` (n_new,) marks classes that no known
     class resembles. The rest has a line per input, scored by rows that were made without it:
-    its class in `labels`, or -1 in a pool, and the three arrays of a `Contest`.
+    its class in `labels`, or -1 in a pool, and the first three arrays of a `Contest`.
     """
 
     reliability: Array

@@ -39,3 +39,11 @@ def regressed(inputs: Array, targets: Array) -> Array:
     gram = inputs @ inputs.T
     gram += (np.diag(gram).mean() + 1e-20) * np.eye(len(gram), dtype=gram.dtype)
     return np.linalg.solve(gram, targets).T @ inputs
+
+
+def constant_direction(inputs: Array) -> Array:
+    """A direction that scores about 1 on every input, and so can stand in for a bias."""
+    if not len(inputs):
+        return np.zeros(inputs.shape[1], inputs.dtype)
+    [direction] = regressed(inputs, np.ones((len(inputs), 1), inputs.dtype))
+    return direction / ((inputs @ direction).mean() + 1e-20)

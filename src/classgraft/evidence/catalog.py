@@ -1,11 +1,13 @@
 """Every class of a classifier, with what is known about it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from classgraft.core.decision import Outputs, Side
 from classgraft.core.evidence import Space
 from classgraft.core.head import Array
 from classgraft.errors import InputError, ModelError
@@ -15,17 +17,37 @@ from classgraft.names import ClassIndex, are_placeholders, listing
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One class. `vector` is the user's own, and `words` is its name and description, embedded."""
+    """One row. `vector` is the user's own, and `words` is its name and description, embedded."""
 
     name: str
     description: str | None = None
     vector: Array | None = None
     words: Array | None = None
+    #: The names that it had before, oldest first.
+    former: tuple[str, ...] = ()
+    #: A retired row is no output. It stays as material for mixes, or as a parent.
+    retired: bool = False
+    #: The row that this one was split from.
+    parent: int | None = None
+    #: A child of a merged class has a row under each parent row. The later ones name the first.
+    twin: int | None = None
+    is_unknown: bool = False
+    #: Its place among the outputs before the last edit that moved any.
+    was_at: int | None = None
+
+    def called(self, name: str) -> "Entry":
+        former = self.former if name == self.name else (*self.former, self.name)
+        return replace(self, name=name, former=former)
+
+    @property
+    def original(self) -> "Entry":
+        """Rows are made from the name that a class came with, so renaming changes no score."""
+        return replace(self, name=self.former[0]) if self.former else self
 
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """The known classes, then the added ones.
+    """Every row of the original head, then the added rows. Those with one name are one class.
 
     An added class that has a vector is mapped by vectors, and any other by words. `columns`
     names the vectors' attributes where a table gave them.
@@ -40,11 +62,60 @@ class Catalog:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """A name per row, retired or not."""
         return tuple(entry.name for entry in self.entries)
 
     @cached_property
+    def served(self) -> list[int]:
+        """The row behind each output."""
+        return [row for row, entry in enumerate(self.entries) if not entry.retired]
+
+    @property
+    def classes(self) -> list[str]:
+        """A name per output."""
+        return [self.names[row] for row in self.served]
+
+    @cached_property
+    def rows_of(self) -> dict[str, list[int]]:
+        """Each class's rows. The classes of the known side come first, in the order of outputs."""
+        groups: dict[str, list[int]] = {}
+        for row in self.served:
+            groups.setdefault(self.names[row], []).append(row)
+        return dict(sorted(groups.items(), key=lambda item: not self._is_known(item[1])))
+
+    @cached_property
+    def known_classes(self) -> list[str]:
+        return [name for name, rows in self.rows_of.items() if self._is_known(rows)]
+
+    @cached_property
     def index(self) -> ClassIndex:
-        return ClassIndex(self.names)
+        """Finds a class's first row. Other rows have no name here."""
+        firsts = {rows[0] for rows in self.rows_of.values()}
+        return ClassIndex(name if row in firsts else "" for row, name in enumerate(self.names))
+
+    @cached_property
+    def roots(self) -> Array:
+        """For each row, the one that it was first split from, or itself."""
+        roots = np.arange(len(self.entries))
+        for row, entry in enumerate(self.added, self.n_known):
+            roots[row] = row if entry.parent is None else roots[entry.parent]
+        return roots
+
+    @cached_property
+    def sides(self) -> Array:
+        sides = np.where(self.roots < self.n_known, Side.KNOWN, Side.ADDED)
+        return np.where([entry.is_unknown for entry in self.entries], Side.UNKNOWN, sides)
+
+    @cached_property
+    def grafted(self) -> list[int]:
+        """The added rows that a method makes from knowledge: neither children nor "unknown"."""
+        is_root = self.roots == np.arange(len(self.entries))
+        return np.flatnonzero(is_root & (self.sides == Side.ADDED)).tolist()
+
+    @cached_property
+    def dropped(self) -> tuple[int, ...]:
+        """The known rows that nothing stands for any more."""
+        return tuple(np.setdiff1d(np.arange(self.n_known), self.roots[self.served]).tolist())
 
     @property
     def known(self) -> tuple[Entry, ...]:
@@ -54,26 +125,48 @@ class Catalog:
     def added(self) -> tuple[Entry, ...]:
         return self.entries[self.n_known :]
 
-    def find_added(self, name: str) -> int:
-        """Return an added class's number among the added ones."""
-        row = self.index.find(str(name))
-        if row < self.n_known:
-            added = listing(self.names[self.n_known :]) or "none"
-            raise InputError(
-                f"{self.names[row]!r} is one of the model's own classes, not an added one. "
-                f"Added classes: {added}."
-            )
-        return row - self.n_known
+    def outputs(self, shift: float) -> Outputs:
+        """The outputs, with classes numbered as in `rows_of`."""
+        numbers = {name: number for number, name in enumerate(self.rows_of)}
+        classes = np.array([numbers[self.names[row]] for row in self.served])
+        return Outputs(classes, self.sides[self.served], shift)
 
-    def keeping(self, rows: Sequence[int]) -> "Catalog":
-        return replace(self, entries=tuple(self.entries[row] for row in rows))
+    def find(self, name: str) -> list[int]:
+        """Return the rows of a class."""
+        return self.rows_of[self.names[self.index.find(str(name))]]
+
+    def find_added(self, name: str) -> int:
+        """Return the number among the added rows of a class's first one."""
+        rows = self.find(name)
+        if rows[-1] < self.n_known:
+            added = [other for other, rows in self.rows_of.items() if rows[-1] >= self.n_known]
+            raise InputError(
+                f"{self.names[rows[0]]!r} is one of the model's own classes, not an added one. "
+                f"Added classes: {listing(added) or 'none'}."
+            )
+        return next(row for row in rows if row >= self.n_known) - self.n_known
+
+    def children(self, row: int) -> list[int]:
+        return [r for r, entry in enumerate(self.added, self.n_known) if entry.parent == row]
+
+    def heirs(self, row: int) -> list[int]:
+        """The served rows that stand for `row`: itself, or those that it was split into."""
+        if not self.entries[row].retired:
+            return [row]
+        return [heir for child in self.children(row) for heir in self.heirs(child)]
+
+    def edited(self, rows: Iterable[int], **changes: Any) -> "Catalog":
+        entries = list(self.entries)
+        for row in rows:
+            entries[row] = replace(entries[row], **changes)
+        return replace(self, entries=tuple(entries))
 
     def worded(self, words: WordEmbedder) -> "Catalog":
         """Return the catalog with words embedded for every class that lacks them."""
         rows = [row for row, entry in enumerate(self.entries) if entry.words is None]
         if not rows:
             return self
-        undescribed = [entry.name for entry in self.known if not entry.description]
+        undescribed = [entry.original.name for entry in self.known if not entry.description]
         if len(undescribed) > self.n_known / 2 and are_placeholders(undescribed):
             raise InputError(
                 f"The known classes are called {listing(undescribed, most=3)}, and nothing can be "
@@ -82,22 +175,29 @@ class Catalog:
         entries = list(self.entries)
         if self.encoder != words.pinned:  # Nothing says which commit gave the earlier vectors.
             rows = list(range(len(entries)))
-        for row, vector in zip(rows, words.embed([entries[row] for row in rows]), strict=True):
+        vectors = words.embed([entries[row].original for row in rows])
+        for row, vector in zip(rows, vectors, strict=True):
             entries[row] = replace(entries[row], words=vector)
         if len({np.shape(entry.words) for entry in entries}) > 1:  # type: ignore[arg-type]
             raise ModelError(f"{words.source} is not the encoder that this model was made with.")
         return replace(self, entries=tuple(entries), encoder=words.pinned)
 
-    def spaces(self) -> tuple[Space, ...]:
-        """Group the added classes by their kind of knowledge. Words must be embedded by now."""
-        by_vector = np.array([entry.vector is not None for entry in self.added], bool)
+    def spaces(self, rows: Sequence[int]) -> tuple[Space, ...]:
+        """Group added `rows` by their kind of knowledge. Words must be embedded by now."""
+        by_vector = np.array([self.entries[row].vector is not None for row in rows], bool)
         spaces = []
         for kind, members, shared in (
             ("vector", np.flatnonzero(by_vector), self.shared_vectors),
             ("words", np.flatnonzero(~by_vector), self.shared_words),
         ):
             if len(members):
-                known = np.array([getattr(entry, kind) for entry in self.known])
-                new = np.array([getattr(self.entries[self.n_known + i], kind) for i in members])
-                spaces.append(Space(known, new, members, shared))
+                known = [getattr(entry, kind) for entry in self.known]
+                # A table that comes after a row was retired or merged has no line for it.
+                usual = np.mean([vector for vector in known if vector is not None], axis=0)
+                known = [usual if vector is None else vector for vector in known]
+                new = np.array([getattr(self.entries[row], kind) for row in np.take(rows, members)])
+                spaces.append(Space(np.array(known), new, members, shared))
         return tuple(spaces)
+
+    def _is_known(self, rows: list[int]) -> bool:
+        return rows[0] < self.n_known or Side.KNOWN in self.sides[rows]

@@ -49,9 +49,19 @@ def add_classes(catalog: Catalog, facts: Sequence[ClassFacts], *, is_table: bool
     return grown
 
 
+def names_every_known_class(catalog: Catalog, facts: Sequence[ClassFacts]) -> bool:
+    known = _known_rows(catalog)
+    return len(facts) >= len(known) > 0 and set(_loose_rows(catalog, facts)) >= known
+
+
+def _known_rows(catalog: Catalog) -> set[int]:
+    """The rows of the original head that a table can name."""
+    return {rows[0] for rows in catalog.rows_of.values() if rows[0] < catalog.n_known}
+
+
 def _loose_rows(catalog: Catalog, facts: Sequence[ClassFacts]) -> list[int | None]:
     """Match by any spelling, but leave a class to the fact that names it exactly."""
-    exact = {fact.name for fact in facts}.intersection(catalog.names)
+    exact = {fact.name for fact in facts}.intersection(catalog.rows_of)
     rows = [catalog.index.get(fact.name) for fact in facts]
     return [
         None if row is None or (fact.name not in exact and catalog.names[row] in exact) else row
@@ -64,13 +74,13 @@ def _rows_of_existing(
 ) -> list[int | None]:
     """Return the row of each fact that is about an existing class, and None for a new class."""
     # Facts on every known class are a full table, whatever their container and spelling.
-    if len(facts) >= catalog.n_known and (is_table or facts[0].vector is not None):
+    if (is_table or facts[0].vector is not None) and names_every_known_class(catalog, facts):
         rows = _loose_rows(catalog, facts)
-        if set(rows) >= set(range(catalog.n_known)) and (is_table or None in rows):
+        if is_table or None in rows:
             return rows
 
     # `stupa` is the class `stupa, tope`. Later synonyms are too loose to count as the name.
-    leading = [name.split(", ")[0] for name in catalog.names]
+    leading = [name.split(", ")[0] for name in catalog.index.names]
     by_leading = ClassIndex(leading)
     rows = []
     for fact in facts:
@@ -107,11 +117,14 @@ def _entered(catalog: Catalog, placed: Sequence[tuple[int, ClassFacts]]) -> Cata
     if columns and not set(columns) <= set(catalog.columns or ()):
         _check_meant_as_attributes(columns, [fact for _, fact in placed])
     # Vectors for every known class may bring other attributes than before.
-    restart = sum(row < catalog.n_known for row, _ in given) == catalog.n_known
+    restart = _known_rows(catalog) <= {row for row, _ in given}
     if catalog.columns and not (restart and set(columns or ()) != set(catalog.columns)):
         columns = catalog.columns
 
     entries = list(catalog.entries)
+    if columns != catalog.columns:
+        unnamed = set(range(catalog.n_known)) - _known_rows(catalog)
+        entries = list(catalog.edited(unnamed, vector=None).entries)
     for row, fact in placed:
         if fact.description not in (None, entries[row].description):
             entries[row] = replace(entries[row], description=fact.description, words=None)
@@ -159,12 +172,13 @@ def _check_vectors(catalog: Catalog) -> None:
     lengths = {e.name: len(e.vector) for e in catalog.entries if e.vector is not None}
     if not lengths:
         return
-    if missing := [entry.name for entry in catalog.known if entry.vector is None]:
+    known = [catalog.entries[row] for row in sorted(_known_rows(catalog))] or catalog.known
+    if missing := [entry.name for entry in known if entry.vector is None]:
         raise InputError(
-            f"Attributes or vectors are needed for all {catalog.n_known} known classes, "
+            f"Attributes or vectors are needed for all {len(known)} known classes, "
             f"and are missing for {listing(missing)}."
         )
-    usual = Counter(lengths[entry.name] for entry in catalog.known).most_common(1)[0][0]
+    usual = Counter(lengths[entry.name] for entry in known).most_common(1)[0][0]
     for name, length in lengths.items():
         if length != usual:
             raise InputError(

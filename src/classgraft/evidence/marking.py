@@ -1,6 +1,6 @@
 """Enters labelled inputs into a classifier's evidence, and takes them out again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -9,18 +9,12 @@ import numpy as np
 
 from classgraft.core.head import Array
 from classgraft.errors import InputError, notify
-from classgraft.evidence.catalog import Catalog
 from classgraft.evidence.marks import Marks, digests, identities, key_bytes, matching, places
 from classgraft.evidence.state import State
 from classgraft.features import Embedded
 from classgraft.features.crops import crop_features
 from classgraft.features.embedder import Embedder, Features, Inputs
 from classgraft.names import listing
-
-
-def class_rows(catalog: Catalog, labels: Sequence[str]) -> Array:
-    rows = {label: catalog.index.find(label) for label in dict.fromkeys(labels)}
-    return np.array([rows[label] for label in labels], np.int64)
 
 
 def with_examples(
@@ -61,9 +55,10 @@ def with_negatives(
     state: State, embedder: Embedder, negatives: Mapping[str, Inputs], *, multi_label: bool
 ) -> State:
     for name, inputs in negatives.items():
-        row = state.catalog.n_known + state.catalog.find_added(name)
+        first = state.catalog.n_known + state.catalog.find_added(name)
         embedded = embedder.embed_all(inputs)
-        state = _with(state, embedder, marks_of(state, embedded, row, wrong=True), multi_label)
+        for row in (row for row in state.catalog.find(name) if row >= first):
+            state = _with(state, embedder, marks_of(state, embedded, row, wrong=True), multi_label)
     return state
 
 
@@ -79,14 +74,15 @@ def without_inputs(state: State, embedder: Embedder, inputs: Inputs) -> State:
         found[are_held] = True
         return held.take(~dropped)
 
-    marks, pool, lesson = map(without, (state.marks, state.pool, state.lesson))
+    held = state.marks, state.pool, state.lesson, state.regulars
+    marks, pool, lesson, regulars = map(without, held)
     if guesses := state.guesses:
         rows = state.transform(given.features)
         guesses = without(
             guesses, replace(given, features=rows, keys=digests(rows)), digests(guesses.features)
         )
     # Of a large pool, most inputs were never kept.
-    if not found.all() and len(state.pool or ()) < state.pool_size:
+    if not found.all() and max(len(state.pool or ()), len(state.regulars or ())) < state.pool_size:
         strangers = listing([embedded.names[row] for row in np.flatnonzero(~found)])
         if not found.any():
             raise InputError(
@@ -100,7 +96,7 @@ def without_inputs(state: State, embedder: Embedder, inputs: Inputs) -> State:
         )
         state = state.untuned(set(range(len(state.catalog.entries))))
     state = replace(state, pool=pool or None, lesson=lesson or None, guesses=guesses or None)
-    return state.marked(marks)
+    return replace(state, regulars=regulars).marked(marks)
 
 
 def marks_of(state: State, embedded: Embedded, rows: Array | int, *, wrong: bool = False) -> Marks:

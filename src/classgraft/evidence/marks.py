@@ -115,6 +115,11 @@ def digests(features: Array) -> Array:
     return as_keys(rows)
 
 
+def salted(digests: Array, salt: bytes) -> Array:
+    hashes = (hashlib.blake2b(row.tobytes(), digest_size=KEY_BYTES, key=salt) for row in digests)
+    return as_keys(each.digest() for each in hashes)
+
+
 def as_keys(hashes: Iterable[bytes]) -> Array:
     return np.frombuffer(b"".join(h[:KEY_BYTES] for h in hashes), np.uint8).reshape(-1, KEY_BYTES)
 

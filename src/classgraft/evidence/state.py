@@ -1,21 +1,21 @@
 """What a classifier remembers beyond the model that it came from."""
 
-import hashlib
 import secrets
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from classgraft.core.evidence import ClassStats, Evidence, Examples, Guesses, Lesson
 from classgraft.core.head import Array, Head, Transform
 from classgraft.evidence.catalog import Catalog
-from classgraft.evidence.marks import KEY_BYTES, Marks, as_keys, places
+from classgraft.evidence.marks import KEY_BYTES, Marks, places, salted
 
 #: Rows come from this many unlabelled inputs. A third as many again wait behind them, so that
 #: forgetting one brings in the input that would have had its place.
 POOL_USED = 3072
+Labelled = TypeVar("Labelled", Marks, Guesses)
 
 
 class Lasso(NamedTuple):
@@ -58,29 +58,44 @@ class State:
     teacher: str | None = None
     #: What format 1 kept of a pool, after the transform.
     guesses: Guesses | None = None
+    #: Inputs of the classes, which set the threshold of "unknown". Without a label they have -1.
+    regulars: Marks | None = None
+    #: The points that "unknown" may cost them.
+    max_known_loss: float = 0.0
     salt: bytes = field(default_factory=lambda: secrets.token_bytes(KEY_BYTES))
 
     def salted(self, digests: Array) -> Array:
         """The keys of inputs with these `digests`, which mean nothing to any other model."""
-        keys = (
-            hashlib.blake2b(row.tobytes(), digest_size=KEY_BYTES, key=self.salt) for row in digests
-        )
-        return as_keys(key.digest() for key in keys)
+        return salted(digests, self.salt)
 
     @property
     def holds_inputs(self) -> bool:
         """Whether any features come from the user's own inputs."""
-        return any([self.marks, self.pool, self.lesson, self.guesses])
+        return any([self.marks, self.pool, self.lesson, self.guesses, self.regulars])
 
     @property
     def pool_size(self) -> int:
         # TF-IDF features may be 100,000 wide.
         return POOL_USED // min(-(-self.marks.features.shape[1] // 4096), 12)
 
-    def evidence(self, known: Head) -> Evidence:
-        transform, right = self.transform, self.marks.take(~self.marks.wrong)
+    @property
+    def pool_room(self) -> int:
+        return self.pool_size * 4 // 3
+
+    def evidence(self, known: Head, parent: int | None = None) -> Evidence:
+        """What the grafted rows rest on or, given a `parent` row, its children."""
+        catalog, transform = self.catalog, self.transform
+        rows = catalog.grafted if parent is None else catalog.children(parent)
+        numbers = np.full(len(catalog.entries), -1)
+        numbers[[*range(len(known)), *rows]] = range(len(known) + len(rows))
+        # An example of a child is one of its parent too, which a negative or a sentence is not.
+        inherited = numbers.copy()
+        for row, entry in enumerate(catalog.added, len(known)):
+            if entry.parent is not None and numbers[row] < 0:
+                inherited[row] = inherited[entry.parent]
+        right = _renumbered(self.marks.take(~self.marks.wrong), inherited)
         pool = crops = lesson = None
-        if self.pool:
+        if self.pool and parent is None:
             size = self.pool_size
             features, keys = self.pool.features[:size], self.pool.keys[:size]
             if self.lesson:
@@ -89,26 +104,37 @@ class State:
                 features, keys = np.r_[features, beyond.features], np.r_[keys, beyond.keys]
             pool = transform(features[places(keys, right.keys) < 0])
         if self.crops:
-            crops = Examples(transform(self.crops.features), places(self.crops.keys, right.keys))
+            shown = self.crops.take(places(self.crops.keys, right.keys) >= 0)
+            crops = Examples(transform(shown.features), places(shown.keys, right.keys))
         if self.lesson:
-            lesson = replace(self.lesson, features=transform(self.lesson.features))
+            features, classes = transform(self.lesson.features), self.lesson.classes[numbers >= 0]
+            lesson = replace(self.lesson, features=features, classes=classes)
+        sentences = self.sentences and _renumbered(self.sentences, numbers)
+        # The children take the place of their parent, and of the rows that were merged with it.
+        kin = (
+            []
+            if parent is None
+            else [*rows, *(r for r, e in enumerate(catalog.entries) if e.twin in rows)]
+        )
+        replaced = [root for root in catalog.roots[kin].tolist() if root < len(known)]
         return Evidence(
             known,
-            self.catalog.spaces(),
+            catalog.spaces(rows),
             right.examples(transform),
-            self.marks.examples(transform, wrong=True),
+            _renumbered(self.marks, numbers).examples(transform, wrong=True),
             self.stats,
             pool if pool is not None and len(pool) else None,
             crops,
-            self.sentences.examples(transform) if self.sentences else None,
+            sentences.examples(transform) if sentences else None,
             self.drawings,
             lesson,
-            self.guesses,
+            self.guesses and _renumbered(self.guesses, numbers),
+            (*catalog.dropped, *replaced),
         )
 
     @cached_property
     def methods(self) -> list[str]:
-        """Name what makes each added row: `auto`, `paper` or `fine-tuned`."""
+        """Name what makes each added row: `auto`, `paper`, `split`, `unknown` or `fine-tuned`."""
         taught = set(self.marks.labels.tolist())
         if self.guesses:
             taught.update(self.guesses.labels.tolist())
@@ -116,7 +142,9 @@ class State:
         for row, recipe in enumerate(self.recipes, self.catalog.n_known):
             # The Lasso reads no examples, so refining its row hands the class to `auto`.
             by_lasso = recipe.lasso is not None and row not in taught
-            untuned = "paper" if by_lasso else "auto"
+            untuned, entry = "paper" if by_lasso else "auto", self.catalog.entries[row]
+            if entry.is_unknown or entry.parent is not None:
+                untuned = "unknown" if entry.is_unknown else "split"
             methods.append(untuned if recipe.tuned is None else "fine-tuned")
         return methods
 
@@ -134,25 +162,36 @@ class State:
         )
         return replace(self, recipes=tuple(recipes))
 
-    def without(self, rows: set[int]) -> "State":
-        """Drop added classes and all evidence about them."""
-        n_known, n_classes = self.catalog.n_known, len(self.catalog.entries)
-        kept = [row for row in range(n_classes) if row not in rows]
-        renumbered = np.full(n_classes, -1)
-        renumbered[kept] = np.arange(len(kept))
-
-        marks, guesses = replace(self.marks, labels=renumbered[self.marks.labels]), self.guesses
-        if guesses:
-            guesses = replace(guesses, labels=renumbered[guesses.labels])
-            guesses = guesses.take(guesses.labels >= 0)
+    def pruned(self) -> "State":
+        """Drop the added rows that nothing stands for, and all evidence about dropped classes."""
+        catalog, n_known = self.catalog, self.catalog.n_known
+        added = [row for row in range(n_known, len(catalog.entries)) if catalog.heirs(row)]
+        kept = [*range(n_known), *added]
+        place_of: dict[int | None, int] = {row: place for place, row in enumerate(kept)}
+        entries = tuple(
+            replace(entry, parent=place_of.get(entry.parent), twin=place_of.get(entry.twin))
+            for entry in map(catalog.entries.__getitem__, kept)
+        )
+        numbers = np.full(len(catalog.entries), -1)
+        numbers[kept] = np.arange(len(kept))
+        numbers[list(catalog.dropped)] = -1
+        has_unknown = any(entry.is_unknown for entry in entries)
         return replace(
-            self.marked(marks.take(marks.labels >= 0)),
-            catalog=self.catalog.keeping(kept),
-            recipes=tuple(self.recipes[row - n_known] for row in kept[n_known:]),
+            self.marked(_renumbered(self.marks, numbers)),
+            catalog=replace(catalog, entries=entries),
+            recipes=tuple(self.recipes[row - n_known] for row in added),
             lesson=self.lesson and replace(self.lesson, classes=self.lesson.classes[kept]),
-            guesses=guesses or None,
+            guesses=self.guesses and (_renumbered(self.guesses, numbers) or None),
+            regulars=_renumbered(self.regulars, numbers) if self.regulars and has_unknown else None,
         )
 
     def on_another_backbone(self) -> "State":
         """Drop what the backbone made by itself, so that the new one makes it again."""
         return replace(self, crops=None, sentences=None, drawings=None)
+
+
+def _renumbered(inputs: Labelled, numbers: Array) -> Labelled:
+    """Give each label its new number, and drop the inputs of a row whose number is -1."""
+    labels = np.where(inputs.labels < 0, -1, numbers[inputs.labels])
+    kept = (labels >= 0) | (inputs.labels < 0)
+    return replace(inputs, labels=labels).take(slice(None) if kept.all() else kept)  # type: ignore

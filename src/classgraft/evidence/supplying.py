@@ -28,7 +28,8 @@ TEMPLATES = (
 def supplied(backend: Backend, state: State, embedder: Embedder) -> State:
     """Return the state with the sentences or drawings that the default method now needs."""
     backbone = backend.backbone
-    if not backbone or backbone.row_width or not backbone.runs or "auto" not in state.methods:
+    is_needed = not {"auto", "split"}.isdisjoint(state.methods)
+    if not (is_needed and backbone and backbone.runs) or backbone.row_width:
         return replace(state, sentences=None)
     if backbone.modality == "text":
         return replace(state, sentences=_sentences(state, embedder))
@@ -41,13 +42,15 @@ def supplied(backend: Backend, state: State, embedder: Embedder) -> State:
 
 
 def _sentences_about(entry: Entry) -> list[str]:
+    if entry.is_unknown:
+        return []
     name = None if are_placeholders([entry.name]) else words(entry.name)
     subjects = (text for text in (name, entry.description) if text and text.strip())
     return [template.format(subject) for subject in subjects for template in TEMPLATES]
 
 
 def _sentences(state: State, embedder: Embedder) -> Marks | None:
-    about = [_sentences_about(entry) for entry in state.catalog.entries]
+    about = [_sentences_about(entry.original) for entry in state.catalog.entries]
     texts = [text for some in about for text in some]
     if not texts:
         return None

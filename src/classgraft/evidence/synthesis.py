@@ -1,59 +1,169 @@
 """From a classifier's state to its added rows. Each synthesis method is called from here."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from classgraft.core import auto, paper
 from classgraft.core.assessing import assess
-from classgraft.core.evidence import Assessment, Grafts
-from classgraft.core.head import Head
+from classgraft.core.decision import Side, shifted
+from classgraft.core.evidence import Assessment, Examples, Grafts
+from classgraft.core.head import Array, Head
+from classgraft.core.unknown import unknown_row
+from classgraft.errors import InputError
 from classgraft.evidence.state import State
+
+#: The share of the children's differences that their rows keep. More would reach other classes.
+SPREAD = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Synthesis:
-    """The added rows before the dial. They are assessed when someone first asks."""
+    """Every added row, before the shift. They are assessed when someone first asks."""
 
     known: Head
     state: State
     grafts: Grafts
     saved: Assessment | None = None
 
+    def at(self, shift: float) -> Grafts:
+        catalog = self.state.catalog
+        takes_it = catalog.sides[catalog.n_known :] == Side.ADDED
+        return shifted(self.known, self.grafts, shift * takes_it)
+
+    def served(self, shift: float, rounded: Callable[[Array], Array]) -> Head:
+        """The head with a row per output. `rounded` gives added rows the model's precision."""
+        n_known, grafts, rows = len(self.known), self.at(shift), self.state.catalog.served
+        added = [row - n_known for row in rows if row >= n_known]
+        weights, bias = rounded(grafts.weights[added]), rounded(grafts.bias[added])
+        return self.known.extended(weights, bias, rows[: len(rows) - len(added)])
+
     @cached_property
     def assessment(self) -> Assessment:
+        """Its classes are numbered by row. "Unknown" has no reliability."""
         if self.saved is not None:
             return self.saved
-        if not self.state.recipes:
-            return Assessment.of_no_inputs(np.empty(0), np.empty(0, bool))
-        methods = np.array(self.state.methods)
-        evidence = self.state.evidence(self.known)
-        return assess(evidence, self.grafts, methods != "auto", methods == "fine-tuned")
+        state, catalog, n_known = self.state, self.state.catalog, len(self.known)
+        methods = np.array(state.methods)
+        reliability, unrelated = np.full(len(methods), np.nan), np.zeros(len(methods), bool)
+        whole = Assessment.of_no_inputs(reliability, unrelated)
+        for parent in _parents(state):
+            evidence, members = state.evidence(self.known, parent), _members(state, parent)
+            nothing = np.zeros(len(members), bool)
+            found = assess(evidence, auto.graft(evidence), nothing, nothing)
+            reliability[members], unrelated[members] = found.reliability, found.unrelated
+        if len(members := _members(state, None)):
+            grafts = Grafts(*(part[members] for part in vars(self.grafts).values()))
+            kinds = methods[members] != "auto", methods[members] == "fine-tuned"
+            found = assess(state.evidence(self.known), grafts, *kinds)
+            reliability[members], unrelated[members] = found.reliability, found.unrelated
+            rows = np.array([*range(n_known), *catalog.grafted, -1])
+            answers = rows[found.labels], found.best_known, rows[found.best_new], found.tipping
+            whole = Assessment(reliability, unrelated, *answers)
+        return whole
 
 
 def synthesize(known: Head, state: State) -> Synthesis:
-    """Make every added row by its recipe."""
-    methods, evidence = state.methods, state.evidence(known)
-    if set(methods) == {"auto"}:
-        return Synthesis(known, state, auto.graft(evidence))
+    """Make the grafted rows, then their children, and last "unknown", which answers to them all."""
+    catalog, n_known = state.catalog, len(known)
+    # A line holds a row's weights, its bias and its mix.
+    lines = np.zeros((len(catalog.added), known.width + 1 + n_known))
+    if len(members := _members(state, None)):
+        lines[members] = _grafted(known, state, members)
+    steps = np.zeros_like(lines)
+    for parent in _parents(state):
+        children = _lines(auto.graft(state.evidence(known, parent)))
+        # Classes that do not compete cannot share inputs, so there each child stands alone.
+        spread = SPREAD * (children - children.mean(axis=0))
+        steps[_members(state, parent)] = children if known.multi_label else spread
 
-    rows, mix = np.zeros((len(methods), known.width + 1)), np.zeros((len(methods), len(known)))
-    # A fine-tuned row is explained by the mix that it started from.
-    lassos = [r.lasso if m != "auto" else None for r, m in zip(state.recipes, methods, strict=True)]
-    if None in lassos:
-        grafts = auto.graft(evidence)
-        rows[:], mix[:] = np.column_stack([grafts.weights, grafts.bias]), grafts.mix
-    for space in evidence.spaces:
-        for lasso in {lassos[member] for member in space.members}:
-            if lasso is not None:
-                chosen = np.array([lassos[member] == lasso for member in space.members])
-                members = space.members[chosen]
-                mix[members] = paper.sparse_mix(
-                    space.known, space.new[chosen], lasso.alpha, positive=lasso.positive
-                )
-                rows[members] = mix[members] @ np.column_stack([known.weights, known.bias])
-    for member, recipe in enumerate(state.recipes):
+    def line(row: int) -> Array:
+        if row >= n_known:
+            return lines[row - n_known]
+        return np.r_[known.weights[row], known.bias[row], np.arange(n_known) == row]
+
+    for member, (entry, recipe) in enumerate(zip(catalog.added, state.recipes, strict=True)):
+        if entry.parent is not None:
+            step = steps[member if entry.twin is None else entry.twin - n_known]
+            lines[member] = step if known.multi_label else line(entry.parent) + step
         if recipe.tuned is not None:
-            rows[member] = recipe.tuned
-    return Synthesis(known, state, Grafts(rows[:, :-1], rows[:, -1], mix))
+            lines[member, : known.width + 1] = recipe.tuned
+    for member, entry in enumerate(catalog.added):
+        if entry.is_unknown and state.recipes[member].tuned is None:
+            lines[member] = _unknown(known, state, _grafts(lines, known), n_known + member)
+    return Synthesis(known, state, _grafts(lines, known))
+
+
+def rivals_of_unknown(known: Head, state: State, grafts: Grafts) -> tuple[Head, Examples]:
+    """The rows that "unknown" competes with, before any split, and the inputs that are theirs."""
+    catalog, regulars, rows = state.catalog, state.regulars, _rival_rows(state)
+    if not regulars:
+        raise InputError('No input would be left to set the threshold of "unknown". Remove it too.')
+    features, labels = state.transform(regulars.features), regulars.labels
+    # An unlabelled input of a retired class is a stranger now.
+    is_gone = (labels < 0) & np.isin(known.logits(features).argmax(axis=1), catalog.dropped)
+    kept = np.flatnonzero(~is_gone | is_gone.all())[: state.pool_size]
+    numbers = np.append(np.searchsorted(rows, catalog.roots), -1)
+    whole = known.extended(grafts.weights, grafts.bias)
+    rivals = replace(known, weights=whole.weights[rows], bias=whole.bias[rows])
+    return rivals, Examples(features[kept], numbers[labels[kept]])
+
+
+def _rival_rows(state: State) -> Array:
+    catalog = state.catalog
+    return np.setdiff1d([*range(catalog.n_known), *catalog.grafted], catalog.dropped)
+
+
+def _unknown(known: Head, state: State, grafts: Grafts, row: int) -> Array:
+    catalog, marks, rows = state.catalog, state.marks, _rival_rows(state)
+    spoken = marks.joined(state.sentences) if state.sentences else marks
+    is_own = spoken.labels == row
+    is_welcome = np.where(spoken.wrong, is_own, catalog.sides[spoken.labels] == Side.ADDED)
+    turning = (state.transform(spoken.features[m]) for m in (is_welcome, is_own & ~spoken.wrong))
+    rivals, inputs = rivals_of_unknown(known, state, grafts)
+    found = unknown_row(rivals, inputs, next(turning), next(turning), state.max_known_loss)
+    shares = np.bincount(rows, found.mix[0], len(catalog.entries))
+    mix = shares[: len(known)] + shares[len(known) :] @ grafts.mix
+    return np.r_[found.weights[0], found.bias, mix]
+
+
+def _grafted(known: Head, state: State, members: Array) -> Array:
+    evidence = state.evidence(known)
+    # A fine-tuned row is explained by the mix that it started from.
+    lassos = [state.recipes[m].lasso if state.methods[m] != "auto" else None for m in members]
+    lines = np.zeros((len(members), known.width + 1 + len(known)))
+    if None in lassos:
+        lines[:] = _lines(auto.graft(evidence))
+    for space in evidence.spaces:
+        for lasso in filter(None, {lassos[member] for member in space.members}):
+            chosen = np.array([lassos[member] == lasso for member in space.members])
+            mix = paper.sparse_mix(
+                space.known, space.new[chosen], lasso.alpha, positive=lasso.positive
+            )
+            lines[space.members[chosen]] = np.c_[mix @ known.weights, mix @ known.bias, mix]
+    return lines
+
+
+def _parents(state: State) -> list[int]:
+    pairs = ((entry.parent, entry.twin) for entry in state.catalog.added)
+    return sorted({parent for parent, twin in pairs if parent is not None and twin is None})
+
+
+def _members(state: State, parent: int | None) -> Array:
+    """The numbers among the added rows of a parent's children, or of the grafted rows."""
+    catalog = state.catalog
+    return (
+        np.array(catalog.grafted if parent is None else catalog.children(parent), int)
+        - catalog.n_known
+    )
+
+
+def _lines(grafts: Grafts) -> Array:
+    return np.column_stack([grafts.weights, grafts.bias, grafts.mix])
+
+
+def _grafts(lines: Array, known: Head) -> Grafts:
+    lines = lines.astype(np.result_type(known.weights, np.float32))
+    return Grafts(lines[:, : known.width], lines[:, known.width], lines[:, known.width + 1 :])

@@ -47,7 +47,7 @@ def with_pool(
     teacher: Teacher | str | None,
 ) -> State:
     """Return the state with a sample of `inputs`, and with what a teacher makes of them."""
-    if not state.recipes:
+    if not state.catalog.grafted:
         raise InputError("Unlabelled inputs can only improve added classes. Add a class first.")
     if isinstance(teacher, str):
         items = items_for("A teacher", inputs)
@@ -64,7 +64,7 @@ def with_pool(
     state = replace(state, recipes=tuple(recipes))
     if teacher is not None:
         grafts = auto.graft(state.evidence(known))
-        count = min(SEEN_PER_CLASS * len(state.recipes), MOST_SEEN - SEEN_EVENLY)
+        count = min(SEEN_PER_CLASS * len(grafts.bias), MOST_SEEN - SEEN_EVENLY)
         seen = np.union1d(
             even_sample(pool.features, SEEN_EVENLY),
             likeliest(known, grafts, state.transform(pool.features), count),
@@ -73,12 +73,15 @@ def with_pool(
             name, views = None, _stored_views(teacher, pool, seen, state.catalog)
         else:
             shown = eyes.embed_all([items[position] for position in pool.positions[seen]])
-            name, views = pinned(tower.source), (shown.features, tower.embed(state.catalog.entries))
+            name, views = (
+                pinned(tower.source),
+                (shown.features, tower.embed([e.original for e in state.catalog.entries])),
+            )
         marks = _sample(state, pool, seen)
         lesson = Lesson(marks.features, marks.keys, *map(unit, views))
         state = replace(state, lesson=_joined(state.lesson, lesson), teacher=name)
 
-    room = state.pool_size * 4 // 3
+    room = state.pool_room
     marks = _sample(state, pool, even_sample(pool.features, room))
     marks = (state.pool or Marks.none(known.width)).updated(marks, embedder.tolerance)
     return replace(state, pool=marks.take(even_sample(marks.features, room)))
@@ -91,7 +94,7 @@ def with_late_classes(state: State, words: WordEmbedder) -> State:
         return state
     vectors = np.zeros((len(late), lesson.classes.shape[1]), np.float32)
     if state.teacher:
-        vectors = replace(words, source=state.teacher).embed(late)
+        vectors = replace(words, source=state.teacher).embed([entry.original for entry in late])
     return replace(state, lesson=replace(lesson, classes=np.concatenate([lesson.classes, vectors])))
 
 
@@ -134,9 +137,12 @@ def _stored_views(
     inputs, expected = read_features(teacher.inputs), len(pool) + len(pool.failures)
     if len(inputs) != expected:
         raise InputError(f"The teacher embeds {len(inputs):,} inputs, not the {expected:,} given.")
-    if missing := [name for name in catalog.names if name not in teacher.classes]:
+    rows = [row for row in catalog.served if not catalog.entries[row].is_unknown]
+    if missing := [catalog.names[row] for row in rows if catalog.names[row] not in teacher.classes]:
         raise InputError(f"The teacher has no vector for {listing(missing)}.")
-    classes = read_features([np.asarray(teacher.classes[name]) for name in catalog.names])
+    given = read_features([np.asarray(teacher.classes[catalog.names[row]]) for row in rows])
+    classes = np.zeros((len(catalog.entries), given.shape[1]), given.dtype)
+    classes[rows] = given
     if classes.shape[1] != inputs.shape[1]:
         raise InputError(
             f"The teacher's class vectors have length {classes.shape[1]}, "

@@ -1,6 +1,7 @@
 """The door for inputs: whatever users pass becomes `Inputs` here, and is not examined again."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from os import PathLike
 from pathlib import Path
@@ -39,6 +40,16 @@ def resolve_examples(embedder: Embedder, inputs: Any, labels: Any) -> tuple[Inpu
     if labels is None and (labels := embedded.labels) is None:
         raise InputError("These features carry no classes. Pass labels, a name per row.")
     return features, read_labels(labels, len(embedded))
+
+
+def labels_within(embedder: Embedder, inputs: Any) -> list[str]:
+    """The labels that inputs carry by themselves, as class folders and tables may."""
+    values = inputs if isinstance(inputs, list | tuple) else [inputs]
+    reads_texts = embedder.backbone and embedder.backbone.modality == "text"
+    if not (reads_texts and any(isinstance(value, str) for value in values)):
+        with suppress(InputError):
+            return resolve_examples(embedder, inputs, None)[1]
+    return []
 
 
 def as_features(backbone: Backbone | None, inputs: Any) -> Features | None:

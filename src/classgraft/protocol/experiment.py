@@ -9,7 +9,7 @@ import numpy as np
 from classgraft import progress
 from classgraft.classifier.model import Classifier, check_method
 from classgraft.classifier.opening import fit
-from classgraft.core.decision import Contest
+from classgraft.core.decision import Outputs, Side
 from classgraft.core.evidence import Examples
 from classgraft.core.head import Array
 from classgraft.errors import InputError
@@ -172,6 +172,7 @@ def _figures(scores: Array, trial: Trial, labels: Array) -> dict[str, float]:
         raise InputError("The method returned NaN among its scores. Return numbers.")
     names = FIGURES if scores.shape == whole else FIGURES[:1]
     scores = np.pad(scores, ((0, 0), (whole[1] - scores.shape[1], 0)))
-    contest = Contest.of(scores, trial.n_known, 0.0)
+    rows = np.arange(len(trial.classes))
+    contest = Outputs(rows, np.where(rows < trial.n_known, Side.KNOWN, Side.ADDED)).contest(scores)
     evaluation = Evaluation(trial.classes, trial.n_known, [], labels, contest, 0.0, {})
     return {name: evaluation[name] for name in names if evaluation[name] is not None}

@@ -21,7 +21,17 @@ _BOOKKEEPING = frozenset(
     (
         *("", "id", "index", "idx", "no", "nr", "number", "row", "unnamed0", "classid"),
         *("classindex", "labelid", "sku", "ean", "barcode", "code", "count", "examples"),
-        *("role", "split", "note", "notes", "comment", "comments", "remarks", "descriptionsource"),
+        *(
+            "role",
+            "origin",
+            "split",
+            "note",
+            "notes",
+            "comment",
+            "comments",
+            "remarks",
+            "descriptionsource",
+        ),
     )
 )
 _ID = re.compile(r".*(?:[ _-](?i:id|index)|[a-z]I[Dd])")

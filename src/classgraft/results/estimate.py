@@ -1,7 +1,6 @@
 """What the added classes find and cost, as far as a classifier's own evidence shows."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from classgraft.core.decision import Contest
 from classgraft.core.evidence import Assessment
 from classgraft.core.head import Array
+from classgraft.evidence.catalog import Catalog
 
 UNCHECKED = (
     "What the known classes lose is unchecked, as there are no inputs of them. To check and limit "
@@ -47,8 +47,17 @@ class Estimate:
     unchecked: list[str]
 
     @classmethod
-    def of(cls, held: Assessment, names: Sequence[str], n_known: int, shift: float) -> "Estimate":
-        answers = Contest(held.best_known, held.best_new, held.tipping).winners(shift)
+    def of(cls, held: Assessment, catalog: Catalog, shift: float) -> "Estimate":
+        names, n_known = catalog.names, catalog.n_known
+        # A merged class goes by its first row.
+        firsts = np.append(np.arange(len(names)), -1)
+        for rows in catalog.rows_of.values():
+            firsts[rows] = rows[0]
+        labels, known, new = (
+            firsts[each] for each in (held.labels, held.best_known, held.best_new)
+        )
+        held = replace(held, labels=labels, best_known=known)
+        answers = Contest(known, new, held.tipping, known).winners(shift)
 
         def shares(labels: Array, counted: Array) -> list[Share]:
             inputs, counts = np.bincount(labels), np.bincount(labels, counted)
@@ -63,7 +72,7 @@ class Estimate:
         is_known, has_examples = ~is_new & (held.labels >= 0), np.isin(held.best_known, held.labels)
         by_pool = (held.labels < 0) & ~has_examples
         labels = np.where(is_known, held.labels, held.best_known)
-        taken = (answers >= n_known) & (held.best_known == labels)
+        taken = (answers != labels) & (held.best_known == labels)
         lost = shares(labels[is_known | by_pool], taken[is_known | by_pool])
         lost.sort(key=lambda share: (-share.percent, -share.inputs))
         checked, by_name = {s.name for s in lost}, {names[c] for c in labels[by_pool]}
@@ -71,7 +80,7 @@ class Estimate:
             {share.name: share for share in found if share.inputs > 1},
             lost,
             bool(lost) and lost[0].name in by_name,
-            [name for name in names[:n_known] if name not in checked],
+            [n for n in catalog.index.names[:n_known] if n and n not in checked],
         )
 
     @property

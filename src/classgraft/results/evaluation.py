@@ -250,7 +250,4 @@ class Evaluation:
 
     @cached_property
     def _alone(self) -> Array:
-        is_known = self.labels < self.n_known
-        return self._accuracies_of(
-            np.where(is_known, self.contest.best_known, self.contest.best_new)
-        )
+        return self._accuracies_of(self.contest.apart(self.labels, self.n_known))

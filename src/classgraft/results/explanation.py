@@ -36,7 +36,8 @@ class Explanation:
     remainder: Array
     leading_share: float
     other_share: float
-    reliability: float
+    #: None for "unknown".
+    reliability: float | None
     unrelated: bool
     method: str
     examples: int
@@ -44,6 +45,8 @@ class Explanation:
     description: str | None
     #: Of its examples, each held out. None with fewer than two.
     found: Share | None = None
+    #: The points that "unknown" is set to cost the other classes.
+    max_known_loss: float | None = None
 
     @property
     def leading(self) -> list[Term]:
@@ -78,6 +81,8 @@ class Explanation:
     @property
     def advice(self) -> str | None:
         """What to do about a class that is unlikely to work as it is."""
+        if self.reliability is None:
+            return None
         if self.examples:
             weak = self.reliability < LOW_RELIABILITY
             return "It needs more examples, or ones that are more alike." if weak else None
@@ -89,8 +94,10 @@ class Explanation:
 
     @property
     def verdict(self) -> str:
+        if self.reliability is None:
+            return f"It is set to cost the other classes {self.max_known_loss:g} points."
         # Reliability judges the evidence, and the paper's method only ranks new classes.
-        scope = "" if self.method == "auto" else ", among the added classes only"
+        scope = "" if self.method in ("auto", "split") else ", among the added classes only"
         found = f" It finds {self.found} held-out examples." if self.found else ""
         return f"Reliability: {self.reliability:.2f}{scope}.{found} {self.advice or ''}".rstrip()
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from classgraft.backends.base import Backend
 from classgraft.backends.saved import SavedBackbone, SavedBackend
-from classgraft.core.decision import shifted
 from classgraft.core.head import Array, Head
 from classgraft.errors import ClassgraftError, ModelError
+from classgraft.evidence.synthesis import Synthesis
 from classgraft.names import listing, unique_names
 from classgraft.outputs import MANIFEST, beside
 from classgraft.storage.format import Snapshot
@@ -31,9 +31,9 @@ def adopted(
             "away to open it as a model whose classes are all known."
         )
 
-    state, n_known = saved.state, len(saved.known)
-    catalog, added = state.catalog, shifted(saved.known, saved.grafts, state.shift)
-    written = saved.known.extended(*map(backend.representable, (added.weights, added.bias)))
+    state, catalog = saved.state, saved.state.catalog
+    synthesis = Synthesis(saved.known, state, saved.grafts)
+    written = synthesis.served(state.shift, backend.representable)
     if not isinstance(backend, SavedBackend) or backend.family == "torch":
         # No library holds this head and backbone together, so one cannot follow the other.
         if certain or (
@@ -49,13 +49,17 @@ def adopted(
     except ClassgraftError as error:
         cause = f"{listing(files)} changed, and it no longer opens ({str(error).rstrip('.')})"
         raise damaged(path, cause) from error
-    names, head = unique_names(own.classes), own.head
-    pairs = zip(names, catalog.names, strict=False)
-    if len(names) != len(catalog.names) or any(a != b and a in catalog.names for a, b in pairs):
+    served, head = np.array(catalog.served), own.head
+    before = tuple(catalog.names[row] for row in served)
+    # Outputs that share a name are one class only where they were merged.
+    is_alike = len(set(own.classes)) == len(set(zip(own.classes, before, strict=False)))
+    names = tuple(own.classes) if is_alike else unique_names(own.classes)
+    pairs = zip(names, before, strict=False)
+    if len(names) != len(before) or any(a != b and a in before for a, b in pairs):
         raise refusal("its classes are no longer the same ones in the same order")
 
     is_moved = _moved(head, written)
-    is_same = names == catalog.names and not is_moved
+    is_same = names == before and not is_moved
     # A library's release can change a fingerprint too, so all of it counts only where nothing
     # else explains the edit.
     new_features = bool(backend.backbone) and not backend.backbone.matches(  # type: ignore[union-attr]
@@ -63,25 +67,32 @@ def adopted(
     )
     if is_same and not new_features:
         return None
+    if head.width != written.width:
+        raise refusal("its head reads another number of features")
     if new_features and state.holds_inputs:
         raise refusal("its backbone no longer gives the features that its examples had")
 
-    entries = (replace(e, name=name) for e, name in zip(catalog.entries, names, strict=True))
+    entries = list(catalog.entries)
+    for row, name in zip(served, names, strict=True):
+        entries[row] = entries[row].called(name)
     state, grafts = replace(state, catalog=replace(catalog, entries=tuple(entries))), saved.grafts
     if new_features or is_moved:
-        state, saved = (
-            state.on_another_backbone() if new_features else replace(state, drawings=None),
-            replace(saved, assessment=None),
-        )
-    if new_features or _moved(head, written, n_known):
-        # Evidence cannot make these rows again. They have the dial in them.
-        rows = _rows(head)[n_known:].astype(np.float64)
-        recipes = (replace(r, tuned=row) for r, row in zip(state.recipes, rows, strict=True))
+        state = state.on_another_backbone() if new_features else replace(state, drawings=None)
+        saved = replace(saved, assessment=None)
+
+    n_known, added = len(saved.known), synthesis.at(state.shift)
+    rows = np.r_[_rows(saved.known), np.column_stack([added.weights, added.bias])]
+    rows[served] = _rows(head)
+    if new_features or _moved(head, written, int(np.sum(served < n_known))):
+        # Evidence cannot make these rows again. They have the shift in them.
+        tuned = rows[n_known:].astype(np.float64)
+        recipes = (replace(r, tuned=row) for r, row in zip(state.recipes, tuned, strict=True))
         state = replace(state, recipes=tuple(recipes), shift=0.0)
-        grafts = replace(added, weights=rows[:, :-1], bias=rows[:, -1])
-    own.head = replace(head, weights=head.weights[:n_known], bias=head.bias[:n_known])
-    own.origin, own.classes = backend.origin, names[:n_known]
-    return own, replace(saved, known=own.head, state=state, grafts=grafts)
+        grafts = replace(added, weights=tuned[:, :-1], bias=tuned[:, -1])
+    backend, rows = backend.holding(own), rows[:n_known].astype(head.weights.dtype)
+    backend.head = replace(head, weights=rows[:, :-1].copy(), bias=rows[:, -1].copy())
+    backend.precision = own.precision
+    return backend, replace(saved, known=backend.head, state=state, grafts=grafts)
 
 
 def _rows(head: Head) -> Array:

@@ -125,7 +125,7 @@ def save_model(
 
     def write(staging: Path) -> None:
         suffix = path.suffix.lower() if _is_one_file(path) else ""
-        settings = backends.write_model(backend, staging, head, state.catalog.names, suffix)
+        settings = backends.write_model(backend, staging, head, state.catalog.classes, suffix)
         document, arrays = encode(snapshot)
         # The backbone's own text tower may be a path, which moves with the folder.
         if backend.backbone and document["encoder"] == backend.backbone.text_tower:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +12,35 @@ from classgraft.core.evidence import Assessment, ClassStats, Examples, Grafts, G
 from classgraft.core.head import Array, Head, Transform
 from classgraft.core.sampling import even_sample
 from classgraft.evidence.catalog import Catalog, Entry
-from classgraft.evidence.marks import KEY_BYTES, Marks, digests
+from classgraft.evidence.marks import KEY_BYTES, Marks, digests, salted
 from classgraft.evidence.state import Lasso, Recipe, State
 
-VERSION = 2
-#: The parts of a state that are records of arrays, by their prefix in the file.
-_RECORDS = {
-    "marks": Marks,
-    "stats": ClassStats,
-    "pool": Marks,
-    "crops": Marks,
-    "sentences": Marks,
-    "drawings": Examples,
-    "lesson": Lesson,
-    "guesses": Guesses,
+VERSION = 3
+_MARKS = ("features", "keys", "labels", "wrong")
+#: Each prefix in the file, with its record and the keys of that record's fields, in their order.
+#: They are spelled out, so that renaming a field cannot change the format.
+_EVIDENCE = {
+    "marks": (Marks, _MARKS),
+    "stats": (ClassStats, ("centre", "scatter", "means")),
+    "pool": (Marks, _MARKS),
+    "crops": (Marks, _MARKS),
+    "sentences": (Marks, _MARKS),
+    "drawings": (Examples, ("features", "labels")),
+    "lesson": (Lesson, ("features", "keys", "views", "classes")),
+    "guesses": (Guesses, ("features", "labels", "worth")),
+    "regulars": (Marks, _MARKS),
 }
+_ANSWERS = ("labels", "best_known", "best_new", "tipping")
+_RECORDS = _EVIDENCE | {
+    "added": (Grafts, ("weights", "bias", "mix")),
+    "assessment": (Assessment, ("reliability", "unrelated", *_ANSWERS)),
+}
+_ROW = ("name", "description", "former", "retired", "parent", "twin", "is_unknown", "was_at")
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """The known head, the state, and the added rows before the dial.
+    """The known head, the state, and the added rows before the shift.
 
     The rows are kept although the state can make them, so that a model scores the same in a
     release whose method has moved on.
@@ -46,19 +55,23 @@ class Snapshot:
 def encode(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Array]]:
     known, state, catalog = snapshot.known, snapshot.state, snapshot.state.catalog
     document = {
-        "classes": catalog.names,
+        "classes": catalog.classes,
+        "rows": [_row(entry) for entry in catalog.entries],
         "known_count": catalog.n_known,
-        "descriptions": {e.name: e.description for e in catalog.entries if e.description},
         "attribute_names": catalog.columns,
         "encoder": catalog.encoder,
         "shared_vectors": catalog.shared_vectors,
         "shared_words": catalog.shared_words,
-        "lassos": [r.lasso._asdict() if r.lasso else None for r in state.recipes],
+        "lassos": [
+            r.lasso and {"alpha": r.lasso.alpha, "positive": r.lasso.positive}
+            for r in state.recipes
+        ],
         "has_bias": known.has_bias,
         "multi_label": known.multi_label,
         "of_network": known.of_network,
-        "transform": asdict(state.transform),
+        "transform": {"root": state.transform.root, "unit_length": state.transform.unit_length},
         "shift": state.shift,
+        "max_known_loss": state.max_known_loss,
         "salt": state.salt.hex(),
         # A folder's path is private.
         "teacher": None if Path(state.teacher or "").is_absolute() else state.teacher,
@@ -72,21 +85,21 @@ def encode(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Array]]:
         **_pack("added", snapshot.grafts),
         **_pack("assessment", snapshot.assessment),
     }
-    for name in _RECORDS:
+    for name in _EVIDENCE:
         arrays |= _pack(name, getattr(state, name))
     return document, {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
 
 def decode(document: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
-    if document["format"] == 1:
+    if document["format"] < 2:
         document, arrays = _from_format_1(document, arrays)
-    names, columns = document["classes"], document["attribute_names"]
+    if document["format"] < 3:
+        document = _from_format_2(document)
+    rows, columns = document["rows"], document["attribute_names"]
     lassos = [Lasso(**lasso) if lasso else None for lasso in document["lassos"]]
-    vectors = _unpack_some("vectors", arrays, len(names))
-    words = _unpack_some("words", arrays, len(names))
-    descriptions = map(document["descriptions"].get, names)
+    knowledge = (_unpack_some(kind, arrays, len(rows)) for kind in ("vectors", "words"))
     catalog = Catalog(
-        tuple(map(Entry, names, descriptions, vectors, words)),
+        tuple(map(_entry, rows, *knowledge)),
         document["known_count"],
         document["encoder"],
         tuple(columns) if columns else None,
@@ -100,18 +113,32 @@ def decode(document: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
         shift=document["shift"],
         teacher=document["teacher"],
         salt=bytes.fromhex(document["salt"]),
-        **{name: _unpack(name, kind, arrays) for name, kind in _RECORDS.items()},
+        max_known_loss=document["max_known_loss"],
+        **{name: _unpack(name, arrays) for name in _EVIDENCE},
     )
-    if document["format"] == 1:
-        marks = replace(state.marks, keys=state.salted(state.marks.keys))
-        pool = state.pool and replace(state.pool, keys=state.salted(state.pool.keys))
-        state = replace(state, marks=marks, pool=pool)
     kind = (document[key] for key in ("has_bias", "multi_label", "of_network"))
     known = Head(arrays["known.weights"], arrays["known.bias"], *kind)
-    grafts = _unpack("added", Grafts, arrays)
+    grafts = _unpack("added", arrays)
     if (len(known), len(grafts.weights)) != (catalog.n_known, len(catalog.added)):
         raise ValueError("it lists another number of classes than it has rows")
-    return Snapshot(known, state, grafts, _unpack("assessment", Assessment, arrays))
+    return Snapshot(known, state, grafts, _unpack("assessment", arrays))
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    plain = Entry("")
+    return {key: getattr(entry, key) for key in _ROW if getattr(entry, key) != getattr(plain, key)}
+
+
+def _entry(row: dict[str, Any], vector: Array | None, words: Array | None) -> Entry:
+    entry = Entry(**row, vector=vector, words=words)
+    return replace(entry, former=tuple(entry.former))
+
+
+def _from_format_2(document: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 had one row per class, and no edits."""
+    described = document["descriptions"].get
+    rows = [{"name": name, "description": described(name)} for name in document["classes"]]
+    return document | {"rows": rows, "max_known_loss": 0.0}
 
 
 def _from_format_1(
@@ -129,23 +156,24 @@ def _from_format_1(
         zeros = np.zeros(len(inputs), np.int64)
         arrays |= _pack("guesses", guesses or None)
         arrays |= _pack("pool", Marks(inputs, digests(inputs), zeros, zeros > 0) or None)
-    added = {"salt": secrets.token_hex(KEY_BYTES), "teacher": None}
+    salt = secrets.token_bytes(KEY_BYTES)
+    arrays |= {key: salted(arrays[key], salt) for key in {"marks.keys", "pool.keys"} & set(arrays)}
+    added = {"salt": salt.hex(), "teacher": None}
     return document | added | {"of_network": document["backend"]["loader"] != "classgraft"}, arrays
 
 
 def _pack(prefix: str, record: Any) -> dict[str, Array]:
     if record is None:
         return {}
-    return {f"{prefix}.{field.name}": getattr(record, field.name) for field in fields(record)}
+    pairs = zip(_RECORDS[prefix][1], fields(record), strict=True)
+    return {f"{prefix}.{key}": getattr(record, field.name) for key, field in pairs}
 
 
-def _unpack(prefix: str, kind: type, arrays: dict[str, Array]) -> Any:
-    found = {
-        name.removeprefix(f"{prefix}."): array
-        for name, array in arrays.items()
-        if name.startswith(f"{prefix}.")
-    }
-    return kind(**found) if found else None
+def _unpack(prefix: str, arrays: dict[str, Array]) -> Any:
+    kind, keys = _RECORDS[prefix]
+    return (
+        kind(*(arrays[f"{prefix}.{k}"] for k in keys)) if f"{prefix}.{keys[0]}" in arrays else None
+    )
 
 
 def _pack_some(prefix: str, vectors: Sequence[Array | None]) -> dict[str, Array]:

@@ -118,7 +118,7 @@ class Studio:
 
     def _added(self, request: dict[str, Any]) -> str:
         model = self.session.work.model
-        return model.added[model.catalog.find_added(_field(request, "name", str))]
+        return model.catalog.added[model.catalog.find_added(_field(request, "name", str))].name
 
     def _input(self, request: dict[str, Any]) -> Embedded:
         """An input of the folder by its `key`, or the user's own `text` or `photo` in Base64."""

@@ -32,19 +32,18 @@ class Standings:
 
     def log_odds(self, name: str) -> Array:
         """What `Classifier.search` ranks an added class by, (inputs,)."""
-        logits = np.vstack([self.added, self.known["total"]]).T
-        member = self.model.catalog.find_added(name)
+        logits, catalog = np.vstack([self.added, self.known["total"]]).T, self.model.catalog
+        member = catalog.served[-len(self.added) :].index(
+            catalog.n_known + catalog.find_added(name)
+        )
         return accuracy.log_odds(logits, member, self.model.head.multi_label)
 
     @cached_property
     def contest(self) -> Contest:
-        # A contest reads only the known logits' peak and mean, which these two columns share.
-        peak, mean = self.known["peak"], self.known["mean"]
-        logits = np.vstack([peak, 2 * mean - peak, self.added]).T
-        brief = Contest.of(logits, 2, self.model.shift, self.model.head.has_bias)
-        return Contest(
-            self.known["best"], brief.best_new - 2 + self.model.catalog.n_known, brief.tipping
-        )
+        """Its classes are numbered as in `Catalog.rows_of`."""
+        centres = None if self.model.head.has_bias else self.known["mean"]
+        logits = np.vstack([self.known["peak"], self.added]).T
+        return self.model.scorer.outputs.contest(logits, centres, self.known["best"])
 
     @property
     def spread(self) -> float:
@@ -62,6 +61,7 @@ class Gallery:
     def __init__(self, model: Classifier, capacity: int) -> None:
         self._model = model
         self._known = model.known_head
+        self._served = list(model.head.own_rows or ())
         self._transform = model.state.transform
         shape = (capacity, self._known.width)
         self._features = np.empty(shape, np.float32)
@@ -98,9 +98,11 @@ class Gallery:
         self._positions[rows], self._digests[rows] = chunk.positions[places], digests[places]
 
         logits = self._known.logits(self._transformed[rows])
-        summary, peak = self._summary[rows], logits.max(axis=1)
-        summary["best"], summary["peak"] = logits.argmax(axis=1), peak
+        summary = self._summary[rows]
         summary["mean"] = logits.mean(axis=1)
+        # The floor stands in where every known row is retired.
+        logits = np.c_[logits[:, self._served], np.full(len(logits), np.float32(-1e30))]
+        summary["best"], summary["peak"] = logits.argmax(axis=1), (peak := logits.max(axis=1))
         summary["total"] = peak + np.log(np.exp(logits - peak[:, None]).sum(axis=1))
         self._rows.update(zip(fresh, range(rows.start, rows.stop), strict=True))
         self.rows[chunk.positions] = [self._rows[bytes(digest)] for digest in digests]
@@ -121,7 +123,7 @@ class Gallery:
         return int(self._positions[row])
 
     def standings(self, model: Classifier) -> Standings:
-        size, n_known = self._size, len(self._known)
+        size, n_known = self._size, len(self._served)
         weights = {row.tobytes(): row for row in model.weights[n_known:]}
         products = {key: self._products.get(key, np.empty(0, np.float32)) for key in weights}
         # Rows that were scored equally far catch up in one pass.

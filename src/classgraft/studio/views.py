@@ -68,7 +68,7 @@ def page(session: Session, collection: Collection, focus: Focus) -> dict[str, An
     return {
         "modality": model.modality,
         "folder": collection.name,
-        "known": model.catalog.n_known,
+        "known": len(model.catalog.known_classes),
         "destination": str(session.destination),
         "unsaved": len(changes),
         "undo": str(changes[-1]) if changes else None,
@@ -82,10 +82,10 @@ class _ClassView:
     def __init__(self, collection: Collection, standings: Standings, name: str) -> None:
         self.collection, self.gallery = collection, collection.gallery
         self.model, self.standings, self.name = standings.model, standings, name
-        self.contest = standings.contest
+        self.contest, self.classes = standings.contest, list(self.model.catalog.rows_of)
         self.odds = standings.log_odds(name)
         #: The inputs on which this class beats the other added ones, and those that it wins.
-        self.leads = self.contest.best_new == self.model.catalog.index.find(name)
+        self.leads = self.contest.best_new == self.classes.index(name)
         self.taken = self.leads & (self.model.shift > self.contest.tipping)
         rows = self.gallery.rows
         self.copies = np.bincount(rows[rows >= 0], minlength=len(self.odds))[: len(self.odds)]
@@ -139,7 +139,7 @@ class _ClassView:
         return [
             {
                 "row": row,
-                "name": self.model.catalog.names[row],
+                "name": self.classes[row],
                 "lost": int(lost[row]),
                 "had": int(had[row]),
                 "keys": list(map(self.gallery.key, self._best(self._taken_from(row), PER_LOSER))),
@@ -169,7 +169,7 @@ class _ClassView:
                     if isinstance(item.value, str)
                     else None,
                     "chance": float(sigmoid(self.odds[row])),
-                    "was": self.model.catalog.names[self.contest.best_known[row]],
+                    "was": self.classes[self.contest.best_known[row]],
                     "copies": int(self.copies[row]),
                     "right": told.get(self.name),
                     "example_of": next(others, None),

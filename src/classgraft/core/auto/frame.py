@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from classgraft.core.auto import constants as c
-from classgraft.core.evidence import ClassStats
+from classgraft.core.evidence import ClassStats, Evidence
 from classgraft.core.fitting import fitted_logit, unscatter, whitened_rows
 from classgraft.core.head import Array, Head
 from classgraft.core.rows import lengths, scores
@@ -29,9 +29,12 @@ class Frame:
     rows: Array
     origin: Array
     length: float
+    #: (live,): False for a retired class, which is material for mixes but no rival.
+    serving: Array
 
     @classmethod
-    def of(cls, head: Head, stats: ClassStats | None) -> "Frame":
+    def of(cls, evidence: Evidence) -> "Frame":
+        head, stats = evidence.head, evidence.stats
         dtype, live = np.result_type(head.weights, np.float32), np.arange(len(head))
         if stats is None:
             # An owner switches a class off with a bias far below the rest.
@@ -46,7 +49,8 @@ class Frame:
             rows -= origin
         length = float(lengths(rows).mean()) or 1.0
         rows /= length
-        return cls(head, stats, live, rows, origin, length)
+        retired = np.isin(live, evidence.retired)
+        return cls(head, stats, live, rows, origin, length, ~retired | retired.all())
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -90,9 +94,10 @@ class Frame:
         parts = np.array_split(
             inputs.astype(self.rows.dtype, copy=False), len(inputs) // c.MOST_SOLVED + 1
         )
-        found = [(s.max(axis=1), s.argmax(axis=1)) for s in (scores(self.rows, p) for p in parts)]
+        rows = self.rows[self.serving]
+        found = [(s.max(axis=1), s.argmax(axis=1)) for s in (scores(rows, p) for p in parts)]
         leads, best = map(np.concatenate, zip(*found, strict=True))
-        return leads, self.live[best]
+        return leads, self.live[self.serving][best]
 
     def rivals(self, inputs: Array, leads: Array) -> Array:
         """The score that a new row must beat to claim each input, (n,)."""

@@ -12,12 +12,12 @@ from classgraft.core.auto.sample import Kind, Sample
 from classgraft.core.auto.stand_ins import stand_ins
 from classgraft.core.evidence import Evidence, Grafts
 from classgraft.core.head import Array
-from classgraft.core.rows import regressed
+from classgraft.core.rows import constant_direction
 
 
 def graft(evidence: Evidence) -> Grafts:
     """Make every added row. The order of classes and of inputs does not matter."""
-    frame = Frame.of(evidence.head, evidence.stats)
+    frame = Frame.of(evidence)
     prior = Prior.of(frame, evidence)
     return graft_in(frame, prior, with_pool_sorted(frame, prior, Sample.of(frame, evidence)))
 
@@ -26,7 +26,7 @@ def graft_in(frame: Frame, prior: Prior, sample: Sample) -> Grafts:
     """The same, for callers that try several samples on one head."""
     weights, bias, mix = frame.head_rows(*_rows(frame, prior, sample, start.top_of(frame, sample)))
     if not frame.head.has_bias:
-        weights = weights + np.outer(bias, _constant(sample.inputs[: c.NEAREST]))
+        weights = weights + np.outer(bias, constant_direction(sample.inputs[: c.NEAREST]))
         bias = np.zeros_like(bias)
     return Grafts(weights, bias, mix)
 
@@ -57,11 +57,3 @@ def _rows(frame: Frame, prior: Prior, sample: Sample, top: float | None) -> tupl
         points = stand_ins(frame, prior, metric, sample, top)
         rows = finished(frame, metric, sample, points, rows, top)
     return rows, mix
-
-
-def _constant(inputs: Array) -> Array:
-    """A direction that scores about 1 on every input, and so can stand in for a bias."""
-    if not len(inputs):
-        return np.zeros(inputs.shape[1], inputs.dtype)
-    [direction] = regressed(inputs, np.ones((len(inputs), 1), inputs.dtype))
-    return direction / ((inputs @ direction).mean() + 1e-20)

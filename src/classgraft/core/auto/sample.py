@@ -43,7 +43,9 @@ class Sample:
         turns = _turns(keys, labels * len(Kind) + np.where(kinds == Kind.CROP, Kind.EXAMPLE, kinds))
         # Classes take turns, and a pool stands for all known ones.
         rounds = turns // np.where(kinds == Kind.POOL, n_known, 1)
-        kept = np.lexsort((keys, rounds))[: c.MOST_INPUTS]
+        kept = np.lexsort((keys, rounds))
+        kept = kept[(~np.isin(labels, evidence.retired) | (kinds == Kind.POOL))[kept]]
+        kept = kept[: c.MOST_INPUTS]
         kinds, labels, keys = kinds[kept], labels[kept], keys[kept]
 
         inputs = frame.inputs(_tamed(frame, features[kept]))

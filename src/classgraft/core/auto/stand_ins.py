@@ -16,6 +16,7 @@ def stand_ins(frame: Frame, prior: Prior, metric: Metric, sample: Sample, top: f
     labels = np.r_[frame.live[span.places], n_known + np.arange(len(prior.rows))]
     rows = np.concatenate([span.rows, unit_rows(prior.rows)])
     lacking = ~np.isin(labels, sample.labels[sample.kinds != Kind.DRAWING])
+    lacking[: len(span.places)] &= frame.serving[span.places]
     labels, rows, weights = labels[lacking], rows[lacking], rows[lacking, :-1]
     if frame.stats is not None:
         points = weights * np.linalg.norm(frame.stats.means, axis=1).mean() * c.NEW_LEAD

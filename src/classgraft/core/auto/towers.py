@@ -43,7 +43,7 @@ def as_sentences(frame: Frame, space: Space, inputs: Array) -> Examples | None:
     if space.known.shape[1] != frame.head.width:
         return None
     known, text = space.known[frame.live][: c.NEAREST], text_rows(frame, space)
-    right = np.count_nonzero(frame.leads(frame.inputs(known))[1] == frame.live[: c.NEAREST])
+    right = np.count_nonzero(scores(frame.rows, frame.inputs(known)).argmax(1) == range(len(known)))
     # With a few classes, only rows that point toward the vectors rule out luck.
     is_lucky = text is None and right - 2 <= len(known) / 2
     if right <= c.RECOGNISED * len(known) or is_lucky or (text and text[1] == 1):

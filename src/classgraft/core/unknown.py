@@ -1,0 +1,98 @@
+"""A row that wins wherever no class stands out. docs/editing.md gives the method."""
+
+import numpy as np
+
+from classgraft.core.evidence import Examples, Grafts
+from classgraft.core.head import Array, Head
+from classgraft.core.rows import constant_direction
+
+RIDGE = 0.4
+#: How far an example of no class lifts the row, as a share of the mean top logit.
+LIFT = 0.4
+MOST_SOLVED = 1024
+#: A call is close if its margin is under a quarter of the median. Among fresh inputs 4% to 18%
+#: are, but under 3% of those that the model was trained on. Fewer than FEWEST cannot show that.
+CLOSE, RARE, FEWEST = 0.25, 0.03, 50
+#: Fresh inputs score about this many standard deviations lower than those, near the threshold.
+DOUBT = 1.5
+
+
+def unknown_row(
+    rivals: Head, inputs: Examples, welcome: Array, strangers: Array, max_loss: float
+) -> Grafts:
+    """Return the row, with its mix of the `rivals`' rows, that costs `inputs` `max_loss` points.
+
+    Their labels number the rivals, or are -1. `welcome` (n, features) are examples of added
+    classes, and `strangers` examples of no class: both turn the row, but set no threshold.
+    """
+    from scipy.special import logsumexp
+
+    welcome, strangers = welcome[:MOST_SOLVED], strangers[:MOST_SOLVED]
+    features = np.concatenate([strangers, welcome, inputs.features]).astype(np.float64)
+    logits = rivals.logits(features).astype(np.float64)
+    answers, logits = logits.argmax(axis=1), np.sort(logits - logits.mean(axis=1)[:, None])
+    given, tops = slice(len(strangers) + len(welcome), None), logits[:, -1]
+
+    # The row aims halfway between the winner and the rest, which evens out the classes.
+    targets = (tops + logsumexp(logits[:, :-1], axis=1)) / 2 if len(rivals) > 1 else tops
+    # An added class wins by less than a known one, and must keep the same distance.
+    targets[: given.start] = tops[: given.start] - (tops - targets)[given].mean()
+    if n := len(strangers):
+        weights, _ = _regressed(features[n:], targets[n:], len(welcome) + MOST_SOLVED)
+        untaught = (features[:n] - features[n:].mean(axis=0)) @ weights + targets[n:].mean()
+        targets[:n] = untaught + LIFT * tops[given].mean()
+    weights, held_out = _regressed(features, targets, given.start + MOST_SOLVED)
+
+    constant = None if rivals.has_bias else constant_direction(features[given][:MOST_SOLVED])
+    gaps = (tops - held_out)[given]
+    if constant is not None:
+        gaps = gaps / np.maximum(features[given] @ constant, 1e-6)
+    if look_memorised(rivals, inputs):
+        gaps = gaps - DOUBT * tops[given].std()
+    level = threshold(gaps, inputs.labels, answers[given], max_loss / 100)
+
+    weights, bias = weights + rivals.mean_row, float(rivals.bias.mean()) + level
+    if constant is not None:
+        weights, bias = weights + level * constant, 0
+    return Grafts(
+        weights[None], np.array([bias], float), np.full((1, len(rivals)), 1 / len(rivals))
+    )
+
+
+def look_memorised(rivals: Head, inputs: Examples) -> bool:
+    """Whether the model is too sure of these inputs for them to be fresh ones."""
+    if len(inputs) < FEWEST or len(rivals) < 2:
+        return False
+    logits = rivals.logits(inputs.features)
+    margins = np.diff(np.partition(logits, -2)[:, -2:])
+    is_wrong = (inputs.labels >= 0) & (inputs.labels != logits.argmax(axis=1))
+    return bool(np.mean((margins[:, 0] < CLOSE * np.median(margins)) | is_wrong) < RARE)
+
+
+def _regressed(features: Array, targets: Array, count: int) -> tuple[Array, Array]:
+    """Ridge weights from the first `count` inputs, and each input's score if it were left out."""
+    centre, level = features[:count].mean(axis=0), targets[:count].mean()
+    centred = features[:count] - centre
+    gram = centred @ centred.T
+    inverse = np.linalg.inv(gram + (RIDGE * gram.diagonal().mean() + 1e-20) * np.eye(len(gram)))
+    duals = inverse @ (targets[:count] - level)
+    weights = duals @ centred
+    scores = features @ weights
+    # The intercept takes its own share of each input's leverage.
+    free = np.maximum(inverse.diagonal() - inverse.sum() / len(gram) ** 2, 1e-30)
+    scores[:count] = targets[:count] - duals / free - level + centre @ weights
+    return weights, scores
+
+
+def threshold(gaps: Array, labels: Array, answers: Array, share: float) -> float:
+    """The gap under which fresh inputs lose `share` of their mean accuracy."""
+    labels = np.where(labels < 0, answers, labels)
+    counts = np.bincount(labels)
+    # An input that is answered wrongly has nothing to lose.
+    order = np.argsort(gaps)
+    order = order[(labels == answers)[order]] if (labels == answers).any() else order
+    # These are the plotting positions that make a quantile as likely too high as too low.
+    shares = 1 / counts[labels[order]] / np.count_nonzero(counts)
+    chances = (np.cumsum(shares) - shares / 3) * len(gaps) / (len(gaps) + 1 / 3)
+    below = np.log(np.clip(share / chances[0], 0.05, 1))
+    return float(np.interp(share, chances, gaps[order]) + below * gaps.std() / 3)
