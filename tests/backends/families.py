@@ -1,5 +1,6 @@
 """One tiny model per family and form, with the way that its own library runs it."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Callable
@@ -154,7 +155,64 @@ def _sklearn(make):
     return Case(source, original, rows, logits, None, sorted(CLASSES))
 
 
+def lora(model, **settings):
+    """Return `model` with an adapter that changes its answers."""
+    import peft
+
+    settings = {"task_type": "SEQ_CLS", "target_modules": ["query"]} | settings
+    config = peft.LoraConfig(r=2, init_lora_weights=False, **settings)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return peft.get_peft_model(model, config).eval()
+
+
+def card_model(folder):
+    """Run the code in a saved folder's card, from beside the folder."""
+    code, scope = (folder / "README.md").read_text().split("```")[1].removeprefix("python"), {}
+    with contextlib.chdir(folder.parent):
+        exec(code, scope)
+    return scope["model"]
+
+
+def _adapter(folder):
+    def reload(saved):
+        import peft
+
+        names = list(json.loads((saved / "labels.json").read_text())["id2label"].values())
+        base = transformers.BertForSequenceClassification.from_pretrained(
+            saved / "base", num_labels=len(names), ignore_mismatched_sizes=True
+        )
+        return peft.PeftModel.from_pretrained(base, saved).eval(), names
+
+    source, original = (lora(models.bert_model()) for _ in range(2))
+    options = {"preprocess": models.tokenizer()}
+    return Case(source, original, TEXTS, bert_logits, reload, INTENTS, options)
+
+
+def setfit_model(folder, head, **settings):
+    from sentence_transformers import SentenceTransformer
+    from setfit import SetFitModel
+
+    body = SentenceTransformer(str(models.encoder_folder(folder)), device="cpu")
+    return SetFitModel(body, head, **settings)
+
+
+def _setfit(folder):
+    def build():
+        model = setfit_model(folder, LogisticRegression(), labels=INTENTS)
+        model.fit(TEXTS[:4], [0, 1, 2, 3], num_epochs=1)
+        return model
+
+    def logits(model):
+        head = model.model_head
+        return head.decision_function(model.encode(TEXTS))
+
+    return Case(build(), build(), TEXTS, logits, None, INTENTS)
+
+
 FAMILIES = {
+    "adapter": _adapter,
+    "setfit": _setfit,
     "timm live": lambda folder: _timm(models.timm_model()),
     "timm folder": lambda folder: _timm(models.timm_folder(folder)),
     "timm checkpoint": _timm_checkpoint,

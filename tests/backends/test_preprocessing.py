@@ -12,6 +12,7 @@ from torchvision import transforms
 import classgraft as cg
 from classgraft.backends import ImagePreprocessing
 from classgraft.backends.bare.models import BareBackend
+from classgraft.backends.options import Options
 from classgraft.backends.preprocessing.processors import from_processor
 from classgraft.backends.preprocessing.transforms import from_transform
 from classgraft.core.head import Head
@@ -74,3 +75,64 @@ def test_rounded_rows_survive_bfloat16(values):
     rounded = backend.representable(np.array(values))
     assert_array_equal(torch.tensor(rounded).bfloat16().float(), rounded)
     assert_allclose(rounded, values, rtol=2**-8, atol=1e-38)
+
+
+def sources(folder):
+    torch.save(models.timm_model().state_dict(), folder / "a.pth")
+    return {
+        "timm": (models.timm_model(), {}),
+        "checkpoint": (folder / "a.pth", {"arch": "test_resnet", "image_size": models.SIZE}),
+        "module": (models.torch_module(), {"image_size": models.SIZE}),
+        "onnx": (models.onnx_file(folder / "a.onnx"), {}),
+        "transformers": (models.vit_folder(folder / "vit"), {}),
+        "no processor": (models.vit_model(), {}),
+    }
+
+
+@pytest.mark.parametrize(
+    "family", ["timm", "checkpoint", "module", "onnx", "transformers", "no processor"]
+)
+def test_the_users_normalisation_is_applied_and_saved(family, tmp_path, recwarn):
+    source, options = sources(tmp_path)[family]
+    given = {"mean": [100, 110, 120], "std": 50, "pixel_range": (0, 255)}
+    model = extended(source, classes=models.CLASSES, **options, **given)
+    assert not [notice for notice in recwarn if "guess" in str(notice.message)]
+    model.save(tmp_path / "saved")
+    colour = np.array([200, 10, 120], np.float32)
+    pixels = np.broadcast_to(((colour - given["mean"]) / 50)[:, None, None], (1, 3, 32, 32))
+    image = Image.new("RGB", (50, 40), tuple(map(int, colour)))
+    for opened in (model, cg.load(tmp_path / "saved", cache=False, **given)):
+        assert_allclose(opened.scores([image]), model.scores(pixels), atol=1e-4)
+    with pytest.raises(cg.InputError, match="mean does not apply to a saved model"):
+        cg.load(tmp_path / "saved", mean=0.5)
+
+
+@pytest.mark.parametrize("family", ["checkpoint", "module", "onnx", "no processor"])
+def test_a_normalisation_that_no_file_records_is_called_a_guess(family, tmp_path):
+    source, options = sources(tmp_path)[family]
+    with pytest.warns(cg.ClassgraftWarning, match="a guess.*mean.*--mean"):
+        cg.load(source, classes=models.CLASSES, **options | {"image_size": models.SIZE})
+
+
+@given(low=st.floats(-5, 0), high=st.floats(1, 255), share=st.floats(0, 1), std=st.floats(0.1, 99))
+def test_the_pixel_range_comes_before_the_mean_and_std(low, high, share, std):
+    options = Options(mean=share * high, std=std, pixel_range=f"{low}, {high}")
+    pixels = np.array([0, 51, 255], np.uint8).reshape(1, 1, 1, 3)
+    expected = (low + pixels.ravel() / 255 * (high - low) - share * high) / std
+    assert_allclose(options.applied(PLAIN).normalise(pixels).ravel(), expected, 1e-4, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"mean": "0.5,0.5"}, "1 or 3 numbers"),
+        ({"std": "wide"}, "1 or 3 numbers"),
+        ({"std": 0}, "above 0"),
+        ({"pixel_range": (255, 0)}, "must rise"),
+        ({"mean": [124, 116, 104]}, "--pixel-range 0,255"),
+        ({"mean": 0.5}, "mean does not apply"),
+    ],
+)
+def test_a_normalisation_that_cannot_be_right_is_refused(given, cause):
+    with pytest.raises(cg.InputError, match=cause):
+        cg.load(models.bert_model(), **given)

@@ -5,10 +5,10 @@ or None to pass the source on to the lines below:
 
 - `open_live(model, options)`, for an object of its `library`
 - `open_file(path, options)`, for a file with one of its `suffixes`
-- `open_source(files, options)`, for a folder or hub id whose config has its `key`
+- `open_source(files, options)`, for a folder or hub id with its `marker` file or config `key`
 
 A saved model is opened again in the same way, with `options.saved` set, unless the module has
-`open_saved(path, options)`. A module with `open_backbone(source, device, kind)` serves `fit`.
+`open_saved(path, options)`.
 """
 
 import importlib
@@ -25,12 +25,13 @@ class Family(NamedTuple):
     library: str = ""
     suffixes: tuple[str, ...] = ()
     key: str = ""
+    marker: str = ""
 
     def claims(self, source: Any) -> bool:
         if isinstance(source, Path):
             return source.suffix.lower() in self.suffixes
         if isinstance(source, ModelFiles):
-            return self.key in source.config
+            return source.has(self.marker) if self.marker else self.key in source.config
         return self.library in libraries(source)
 
     def load(self) -> Any:
@@ -45,12 +46,14 @@ class Family(NamedTuple):
 _CHECKPOINTS = (".pth", ".pt", ".bin", ".ckpt", ".tar", ".safetensors")
 #: A library that wraps another comes before it.
 FAMILIES = (
+    Family("peft", "peft.models", "peft", marker="adapter_config.json"),
+    Family("setfit", "setfit.models", "setfit", marker="model_head.pkl"),
     Family("transformers", "transformers.models", "transformers", key="model_type"),
     Family("timm", "timm.models", "timm", key="architecture"),
     Family("torch", "pytorch.modules", "torch"),
     Family("sklearn", "sklearn.models", "sklearn"),
     Family("onnx", "onnx.models", "onnx", (".onnx",)),
-    Family("checkpoint", "timm.models", suffixes=_CHECKPOINTS),
+    Family("checkpoint", "checkpoints.models", suffixes=_CHECKPOINTS),
 )
 #: Every suffix that marks a model in one file.
 SUFFIXES = frozenset(suffix for family in FAMILIES for suffix in family.suffixes)

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -16,8 +16,14 @@ from classgraft import progress
 from classgraft.errors import ClassgraftError, ModelError
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar", ".safetensors")
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
-_CONFIGS = ("config.json", "modules.json")  # A static embedding has only the second.
+_WEIGHTS = (
+    "model*.safetensors",
+    "pytorch_model*.bin",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+)
+#: A static embedding has only the second, and an adapter only the third.
+_CONFIGS = ("config.json", "modules.json", "adapter_config.json")
 #: Configs, and the vocabulary of any tokenizer that transformers has.
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "*.spm", "*.tokenizer", "*.jinja")
 # Libraries fall back on defaults where these are missing, and then compute something else.
@@ -45,6 +51,10 @@ class ModelFiles:
         return self.hub_id or self.folder.name
 
     @property
+    def is_timm(self) -> bool:
+        return "architecture" in self.config and "model_type" not in self.config
+
+    @property
     def address(self) -> str:
         """What finds this model again: its hub id or its full path."""
         return self.hub_id or str(self.folder)
@@ -57,6 +67,18 @@ class ModelFiles:
     @property
     def folder(self) -> Path:
         return self.local or _download(self.pinned, self.is_cached)
+
+    def has(self, name: str) -> bool:
+        """Say whether the model has a small file. Cached weights mean that no hub is asked."""
+        if self.local:
+            return (self.local / name).is_file()
+        from huggingface_hub import hf_hub_download
+
+        repository, _, commit = self.pinned.partition("@")
+        with suppress(Exception):
+            hf_hub_download(repository, name, revision=commit, local_files_only=self.is_cached)
+            return True
+        return False
 
 
 def locate(source: str | os.PathLike[str]) -> ModelFiles:

@@ -20,7 +20,7 @@ def named(
     are taken as they are, since its classes were named before it was saved.
     """
     if options.saved is not None:
-        return head, tuple(own or ())
+        return head, tuple(options.classes or own or ())
     given, binary = options.classes, len(head) == 1
     if given is None:
         fits = own is not None and len(own) in ({1, 2} if binary else {len(head)})

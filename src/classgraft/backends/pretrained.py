@@ -27,11 +27,11 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_processor(folder: Path, modality: str) -> Any:
+def load_processor(folder: Path, modality: str, *, adapter: bool = False) -> Any:
     """Return the image processor or tokenizer in a folder, or None if it has none."""
     from transformers import AutoImageProcessor, AutoTokenizer
 
-    check_references(folder)
+    check_references(folder, adapter=adapter)
     if modality == "image":
         kind, files = AutoImageProcessor, ["preprocessor_config.json", "processor_config.json"]
     else:
@@ -42,13 +42,13 @@ def load_processor(folder: Path, modality: str) -> Any:
         return kind.from_pretrained(folder, **LOCAL)
 
 
-def check_references(folder: Path) -> None:
+def check_references(folder: Path, *, adapter: bool = False) -> None:
     """Refuse configs that send transformers to code, or to files outside the folder."""
     for path in folder.glob("*.json"):
         if not path.name.endswith(("config.json", ".index.json")):
             continue
         config = read_json(path)
-        if path.name == "adapter_config.json":
+        if path.name == "adapter_config.json" and not adapter:
             raise ModelError(f"{folder} holds an adapter. Merge it into its base model first.")
         # sentence-transformers hands its nested settings to transformers.
         for part in [config, *(value for value in config.values() if isinstance(value, dict))]:

@@ -48,12 +48,15 @@ def open_backbone(source: Any, *, device: str | None = None, kind: str | None = 
     """
     source = _unwrapped(source)
     source = source if "timm" in libraries(source) else _on_disk(source)
-    # A static sentence embedding has no config to claim it by.
-    name = next((family.name for family in FAMILIES if family.claims(source)), "transformers")
-    module = next(family for family in FAMILIES if family.name == name).load()
-    if not hasattr(module, "open_backbone"):
-        raise ModelError(f"Cannot take features from a {name} model. Pass the model inside it.")
-    return module.open_backbone(source, device, kind)
+    if not isinstance(source, ModelFiles) or source.is_timm:
+        from classgraft.backends.timm.models import open_backbone as open_timm
+
+        return open_timm(source, device)
+    from classgraft.backends.transformers import sentences, towers
+
+    if towers.reads_images(source):
+        return towers.open_image_tower(source, device, unit_length=kind == "unit")
+    return sentences.open_backbone(source, device, kind)
 
 
 def open_text_encoder(source: Any, *, device: str | None = None) -> TextEncoder:

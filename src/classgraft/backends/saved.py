@@ -65,15 +65,22 @@ def check_options(path: Path, backend: Backend, options: Options) -> None:
     """A saved model's evidence rests on how it was opened, so options may only repeat that."""
     steps = backend.backbone and backend.backbone.image_preprocessing
     size, crop = options.image_size, options.crop
-    arch = read_json(path / "config.json")["architecture"] if backend.family == "timm" else None
-    asked = steps and replace(steps, **options.normalisation(len(steps.mean)))
+    arch = getattr(backend, "arch", None)
+    if backend.family == "timm" and path.is_dir():
+        arch = read_json(path / "config.json")["architecture"]
+    asked_arch, arch = (
+        str(name).rpartition("/")[2].partition(".")[0] for name in (options.arch, arch)
+    )
+    asked = options.normalisation(len(steps.mean)) if steps else {}
     repeats = {
-        "arch": str(options.arch).removeprefix("timm/").partition(".")[0] == arch,
+        "arch": asked_arch == arch,
         "image_size": steps and steps.crop == (size, size),
         "crop": steps and crop and abs(steps.crop[0] / crop - np.max(steps.resize)) <= 1,
         "preprocess": False,
         "multi_label": backend.head.multi_label,
-    } | dict.fromkeys(NORMALISING, steps and asked == steps)
+    } | dict.fromkeys(
+        NORMALISING, steps and all(np.allclose(getattr(steps, k), v) for k, v in asked.items())
+    )
     kind = "a saved model, which keeps the settings that it was made with"
     options.refuse(kind, *(name for name, agrees in repeats.items() if not agrees))
 
@@ -194,7 +201,10 @@ class SavedBackend(Backend):
         self.family, self.classes, self.head = family, tuple(classes), head
         self.origin, self.precision = settings["origin"], settings["precision"]
         self.loader, self._line = settings["loader"], lines[0]
-        self.suffixes = tuple(settings.get("suffixes", self._line.suffixes))
+        if folder.is_file() or self._line.file_in(folder):
+            self.suffixes = tuple(settings.get("suffixes", self._line.suffixes))
+        #: The architecture that a checkpoint was opened as.
+        self.arch = settings.get("arch")
         #: The rows of `head` that come first in the files.
         self.held_rows = tuple(map(int, settings.get("own_rows", range(len(head)))))
         self._folder = folder
@@ -204,9 +214,11 @@ class SavedBackend(Backend):
 
     def as_it_is(self) -> Backend:
         """Open the library's files with the head, and any names, that they hold now."""
-        opener = getattr(self._line.load(), "open_saved", open_model)
+        source = self._line.file_in(self._folder) or self._folder
+        is_own = source.is_dir() or self._line.claims(source)
+        opener = getattr(self._line.load(), "open_saved", open_model) if is_own else open_model
         with explained(f"The model in {self._folder} is not the one that was saved. Load it again"):
-            backend = opener(self._line.file_in(self._folder) or self._folder, self._options)
+            backend = opener(source, self._options)
         backend.origin = self.origin
         if isinstance(self.backbone, SavedBackbone) and self.backbone.kind:
             backend.backbone = self.backbone

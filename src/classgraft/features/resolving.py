@@ -87,7 +87,8 @@ def _are_numbers(inputs: Any) -> bool:
         return any(isinstance(one, int | float) or _are_numbers(one) for one in inputs[:1])
     if hasattr(inputs, "detach") or hasattr(inputs, "toarray"):
         return True
-    return hasattr(inputs, "shape") and np.asarray(inputs).dtype.kind in "biuf"
+    # fastai gives Pillow's images a shape.
+    return hasattr(inputs, "ndim") and np.asarray(inputs).dtype.kind in "biuf"
 
 
 def _feature_files(inputs: Any, paths: Any) -> list[Path]:

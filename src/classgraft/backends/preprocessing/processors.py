@@ -36,6 +36,27 @@ def from_processor(processor: Any, channels: int = 3, name: str = "pixel_values"
         return simplified(library, _guesses(processor, channels))
 
 
+def to_processor(steps: ImagePreprocessing) -> Any:
+    """Return an image processor that takes these steps."""
+    from transformers import BitImageProcessor
+
+    def sides(size: Any) -> dict[str, int]:
+        return (
+            {"shortest_edge": size}
+            if isinstance(size, int)
+            else {"height": size[0], "width": size[1]}
+        )
+
+    return BitImageProcessor(
+        size=sides(steps.resize),
+        crop_size=sides(steps.crop),
+        resample=Resampling[steps.interpolation.upper()],
+        image_mean=list(steps.mean),
+        image_std=list(steps.std),
+        do_convert_rgb=len(steps.mean) == 3,
+    )
+
+
 def _sides(size: Any) -> dict[str, int]:
     sides = size if isinstance(size, dict) else getattr(size, "__dict__", {})
     return {key: value for key, value in sides.items() if value}

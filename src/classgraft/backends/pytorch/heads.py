@@ -19,6 +19,7 @@ from classgraft.backends.base import Batch
 from classgraft.backends.hub import explained
 from classgraft.backends.proof import reproduces, with_trial_rows
 from classgraft.backends.pytorch.backbone import View, forward, working_copy
+from classgraft.backends.tasks import unsupported
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -178,6 +179,8 @@ def find_head(model: nn.Module, call: View, probe: Batch, origin: str) -> HeadLa
     """Return the layers that make the logits of `call(model)`, or refuse the model."""
     with explained(f"{origin} failed on a test input"):
         logits, called = _trace(working_copy(model), call, probe)
+    if sum(side > 1 for side in logits.shape[1:]) > 1:
+        raise unsupported("segmentation or tagging, with an output for each pixel or token", origin)
     modules = dict(model.named_modules())
     linear = [name for name in called if _is_linear(modules[name])]
     if not linear:

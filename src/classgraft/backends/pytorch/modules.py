@@ -24,6 +24,7 @@ from classgraft.backends.preprocessing.transforms import from_transform
 from classgraft.backends.pytorch.backbone import Call, write_state
 from classgraft.backends.pytorch.heads import HeadLayers, State
 from classgraft.backends.pytorch.models import TorchBackend
+from classgraft.backends.tasks import check_task
 from classgraft.core.head import Head
 from classgraft.errors import ModelError, notify
 
@@ -103,6 +104,8 @@ def open_saved(folder: Path, options: Options) -> Backend:
 
 def open_live(model: nn.Module, options: Options) -> Backend:
     origin = type(model).__name__
+    if type(model).__module__.startswith(("torchvision.", "torchaudio.", "segmentation_models")):
+        check_task(type(model).__module__, f"The {origin}")
     if "Script" in origin:
         raise ModelError("A TorchScript model's layers cannot grow. Pass the module it came from.")
     with explained(f"Cannot copy the {origin}"):

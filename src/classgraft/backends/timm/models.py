@@ -53,7 +53,7 @@ class TimmBackend(TorchBackend):
     )
 
     def __init__(self, model: Any, origin: str, options: Options) -> None:
-        super().__init__(model, Call, _preprocessor(model, options), origin, options)
+        super().__init__(model, Call, evaluation_transform(model, options), origin, options)
         # A class that classgraft added without a description has its name there.
         own = (model.pretrained_cfg.get("label_descriptions") or {}).items()
         self.descriptions = {n: text for n, text in own if isinstance(text, str) and text != n}
@@ -124,55 +124,29 @@ class TimmBackbone(TorchBackbone):
 
 def open_source(source: ModelFiles, options: Options) -> Backend:
     options.refuse("a timm folder or hub id", "arch")
-    return _with_transform(_load(source), source.origin, options)
+    return from_model(_load(source), source.origin, options)
 
 
 def open_live(model: Any, options: Options) -> Backend:
     """A model that timm could not build again, say with a new head of two layers, is a module."""
     origin = model.pretrained_cfg["architecture"]
-    backend = _with_transform(copy.deepcopy(model), origin, options)
+    backend = from_model(copy.deepcopy(model), origin, options)
     if not isinstance(backend, TimmBackend) or backend.rebuilds():
         return backend
     return as_module(backend)
 
 
-def open_file(path: Path, options: Options) -> Backend:
-    from classgraft.backends.pytorch.checkpoints import read_checkpoint
-
-    checkpoint = read_checkpoint(path)
-    arch = options.arch or checkpoint.arguments.get("model")
-    if not isinstance(arch, str):
-        raise ModelError(
-            f"{path.name} holds weights alone. Name its timm architecture with --arch."
-        )
-    arch = arch.removeprefix("timm/")
-    if not timm.is_model(arch):
-        raise ModelError(f"timm has no architecture called {arch!r}. See timm.list_models().")
-    options = replace(
-        options,
-        image_size=options.image_size or checkpoint.image_size,
-        crop=options.crop or checkpoint.arguments.get("crop_pct"),
-    )
-    with explained(f"{path.name} does not fit the architecture {arch}"):
-        model = _create_for(arch, checkpoint.state, checkpoint.arguments, options.image_size)
-        _assign(model, checkpoint.state)
-    for key in ("mean", "std", "interpolation"):
-        if checkpoint.arguments.get(key):
-            model.pretrained_cfg[key] = checkpoint.arguments[key]
-    return _with_transform(model, path.name, options)
-
-
-def open_backbone(source: ModelFiles | nn.Module, device: str | None, kind: str | None) -> Backbone:
+def open_backbone(source: ModelFiles | nn.Module, device: str | None) -> Backbone:
     model: Any = _load(source) if isinstance(source, ModelFiles) else copy.deepcopy(source)
     origin = (
         source.origin if isinstance(source, ModelFiles) else model.pretrained_cfg["architecture"]
     )
     if model.num_classes:
         model.reset_classifier(0)
-    return TimmBackbone(model.eval(), Call, _preprocessor(model, Options()), origin, device)
+    return TimmBackbone(model.eval(), Call, evaluation_transform(model, Options()), origin, device)
 
 
-def _with_transform(model: Any, origin: str, options: Options) -> Backend:
+def from_model(model: Any, origin: str, options: Options) -> Backend:
     """A transform that timm's config cannot express would be lost in a timm folder."""
     if getattr(model, "num_classes", None) == 0 and isinstance(model.get_classifier(), nn.Identity):
         raise ModelError(
@@ -197,14 +171,14 @@ def _with_transform(model: Any, origin: str, options: Options) -> Backend:
         is_expressed = False
         resized = replace(plain, image_size=steps.crop[0], crop=crop)
         with suppress(ModelError):
-            is_expressed = _preprocessor(model, resized).steps == steps
+            is_expressed = evaluation_transform(model, resized).steps == steps
         if is_expressed:
             return TimmBackend(model, origin, resized)
     model.pretrained_cfg = config
     return as_module(TimmBackend(model, origin, plain), given)
 
 
-def _preprocessor(model: Any, options: Options) -> Preprocessor:
+def evaluation_transform(model: Any, options: Options) -> Preprocessor:
     """Return the model's evaluation transform, after putting the user's size in its config."""
     asked = {"img_size": options.image_size, "crop_pct": options.crop}
     asked |= options.normalisation(model.pretrained_cfg["input_size"][0])
@@ -220,13 +194,18 @@ def _preprocessor(model: Any, options: Options) -> Preprocessor:
     return from_transform(create_transform(**data), mode="L" if channels == 1 else "RGB")
 
 
-def _create(folder: Path, **overrides: Any) -> Any:
-    config, architecture, arguments = load_model_config_from_path(folder)
+def create(architecture: str, arguments: dict[str, Any], **trusted: Any) -> Any:
+    """Build a model with `arguments` that a file supplied."""
     if risky := _LOADER_ARGUMENTS & set(arguments):
-        raise ModelError(f"{folder}/config.json sets {min(risky)}, which could read other files.")
+        raise ModelError(f"The model's settings give {min(risky)}, which could read other files.")
     if not timm.is_model(architecture) or ":" in architecture:
         raise ModelError(f"timm {timm.__version__} has no architecture called {architecture!r}.")
-    return timm.create_model(architecture, pretrained_cfg=config, **arguments | overrides)
+    return timm.create_model(architecture, **arguments | trusted)
+
+
+def _create(folder: Path, **overrides: Any) -> Any:
+    config, architecture, arguments = load_model_config_from_path(folder)
+    return create(architecture, arguments, pretrained_cfg=config, **overrides)
 
 
 def _load(source: ModelFiles) -> Any:
@@ -240,23 +219,6 @@ def _load(source: ModelFiles) -> Any:
                 return converted
         _assign(model, state)
     return model
-
-
-def _create_for(arch: str, state: State, arguments: dict[str, Any], size: int | None) -> Any:
-    """Build an architecture with as many classes and channels as a checkpoint has."""
-    config = vars(timm.models.get_pretrained_cfg(arch))
-    settings: dict[str, Any] = dict(
-        arguments.get("model_kwargs") or {}, global_pool=arguments.get("gp")
-    )
-    if risky := _LOADER_ARGUMENTS & set(settings):
-        raise ModelError(f"The checkpoint sets {min(risky)}, which could read other files.")
-    for setting, role, axis in [("num_classes", "classifier", 0), ("in_chans", "first_conv", 1)]:
-        weight = state.get(f"{np.ravel(config[role])[0]}.weight")
-        if weight is not None and (axis == 0 or weight.shape[1] == 1):
-            settings[setting] = weight.shape[axis]
-    if size and config["fixed_input_size"]:
-        settings["img_size"] = size
-    return timm.create_model(arch, **settings)
 
 
 def _assign(model: nn.Module, state: State) -> None:

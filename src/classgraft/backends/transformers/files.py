@@ -32,10 +32,11 @@ def load_model(kind: Any, source: ModelFiles, config: Any, optional: tuple[str, 
             **LOCAL,
         )
     for key, saved, expected in sorted(report["mismatched_keys"]):
-        raise ModelError(
-            f"Cannot load {source.origin}: {key} is {tuple(saved)} in the weights "
-            f"and {tuple(expected)} in the config."
-        )
+        if key not in optional:
+            raise ModelError(
+                f"Cannot load {source.origin}: {key} is {tuple(saved)} in the weights "
+                f"and {tuple(expected)} in the config."
+            )
     missing = sorted(key for key in report["missing_keys"] if not key.startswith(optional))
     if missing:
         raise ModelError(
@@ -84,9 +85,13 @@ def write_live(model: Any, preprocess: Any, folder: Path) -> None:
     write(folder, shallow_copy(model), *(found if preprocess is None else [preprocess]))
 
 
+def without_adapter(model: Any) -> Any:
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
 def input_names(model: Any, tokenizer: Any) -> list[str]:
     """Return what the tokenizer makes and the model takes. The mask always marks the padding."""
-    taken = inspect.signature(model.forward).parameters
+    taken = inspect.signature(without_adapter(model).forward).parameters
     made = dict.fromkeys(["input_ids", *tokenizer.model_input_names, "attention_mask"])
     return [name for name in made if name in taken or name == "attention_mask"]
 
@@ -94,6 +99,8 @@ def input_names(model: Any, tokenizer: Any) -> list[str]:
 def window(model: Any, tokenizer: Any) -> int:
     """Return how many tokens the model reads. A tokenizer with no limit claims a huge one."""
     positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    # An adapter's prompt takes positions too.
+    positions -= getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
     for module in model.modules():
         # RoBERTa and its kin number positions from after the padding index.
         if start := getattr(getattr(module, "position_embeddings", None), "padding_idx", None):

@@ -11,18 +11,19 @@ import torch
 import transformers
 from torch import nn
 
-from classgraft.backends.base import Backbone, Backend
+from classgraft.backends.base import Backend
 from classgraft.backends.hub import ModelFiles, explained, locate
 from classgraft.backends.options import FOR_IMAGES, Options
 from classgraft.backends.preprocessing.base import Preprocessor
 from classgraft.backends.preprocessing.images import Preprocessed
-from classgraft.backends.preprocessing.processors import from_processor
+from classgraft.backends.preprocessing.processors import from_processor, to_processor
 from classgraft.backends.preprocessing.tokens import Untokenized, from_tokenizer
 from classgraft.backends.pretrained import load_processor, quietly
 from classgraft.backends.pytorch.backbone import Call
 from classgraft.backends.pytorch.models import TorchBackend
 from classgraft.backends.pytorch.modules import as_module
-from classgraft.backends.transformers import files, sentences, towers
+from classgraft.backends.tasks import check_task
+from classgraft.backends.transformers import files
 from classgraft.core.head import Head
 from classgraft.errors import InputError, ModelError
 
@@ -60,7 +61,10 @@ class TransformersBackend(TorchBackend):
     family = "transformers"
 
     def __init__(self, model: Any, processor: Any, origin: str, options: Options) -> None:
-        modality = _modality(type(model).__name__, origin)
+        modality = _modality(type(files.without_adapter(model)).__name__, origin)
+        options.refuse("a transformers model", "arch", *([] if modality == "image" else FOR_IMAGES))
+        if options.given(*FOR_IMAGES):
+            processor = _adjusted(processor, model.config, options, origin)
         self.processor, self.loader = processor, f"{modality}-classification"
         self.loading = (
             f'from transformers import pipeline\n\nmodel = pipeline("{self.loader}", "{{folder}}")'
@@ -106,39 +110,43 @@ class TransformersBackend(TorchBackend):
 
 
 def open_source(source: ModelFiles, options: Options) -> Backend:
-    options.refuse("a transformers model", "arch", *FOR_IMAGES)
     name = (source.config.get("architectures") or [source.config["model_type"]])[0]
-    modality = _modality(name, source.origin)
+    _modality(name, source.origin)  # Before any weights are fetched.
     config = files.load_config(source)
-    task = "Image" if modality == "image" else "Sequence"
-    kind = getattr(transformers, name, None) or getattr(
-        transformers, f"AutoModelFor{task}Classification"
-    )
+    kind, modality = classifier_class(name, source.origin)
     model = files.load_model(kind, source, config)
-    processor = _own(options.preprocess, modality) or load_processor(source.folder, modality)
+    processor = own_processor(options.preprocess, modality) or load_processor(
+        source.folder, modality
+    )
     return TransformersBackend(model, processor, source.origin, options)
 
 
 def open_live(model: Any, options: Options) -> Backend:
-    options.refuse("a transformers model", *FOR_IMAGES)
     preprocess = options.preprocess
     if not isinstance(model, nn.Module):
         if not isinstance(model, transformers.Pipeline):
             raise ModelError(f"A {type(model).__name__} is not a model. Pass it as preprocess=.")
         preprocess, model = preprocess or model, model.model
-    name = model.name_or_path
-    origin = Path(name).name if Path(name).exists() or Path(name).is_absolute() else name
-    origin = origin or type(model).__name__
-    modality = _modality(type(model).__name__, origin)
-    processor = _own(preprocess, modality) or files.find_processor(model, modality)
+    processor, origin = live_parts(model, preprocess)
     backend = TransformersBackend(copy.deepcopy(model), processor, origin, options)
     return backend if _rebuilds(backend) else as_module(backend)
 
 
-def open_backbone(source: ModelFiles, device: str | None, kind: str | None) -> Backbone:
-    if towers.reads_images(source):
-        return towers.open_image_tower(source, device, unit_length=kind == "unit")
-    return sentences.open_backbone(source, device, kind)
+def live_parts(model: Any, preprocess: Any) -> tuple[Any, str]:
+    """Return a live model's processor, and where the model came from."""
+    name = model.name_or_path
+    origin = Path(name).name if Path(name).exists() or Path(name).is_absolute() else name
+    origin = origin or type(model).__name__
+    modality = _modality(type(model).__name__, origin)
+    return own_processor(preprocess, modality) or files.find_processor(model, modality), origin
+
+
+def classifier_class(name: str, origin: str) -> tuple[Any, str]:
+    """Return the class that loads the architecture `name`, and what it reads."""
+    modality = _modality(name, origin)
+    task = "Image" if modality == "image" else "Sequence"
+    auto = getattr(transformers, f"AutoModelFor{task}Classification")
+    return getattr(transformers, name, auto), modality
 
 
 def _rebuilds(backend: TransformersBackend) -> bool:
@@ -155,6 +163,9 @@ def _shapes(model: nn.Module) -> dict[str, Any]:
 
 
 def _modality(architecture: str, origin: str) -> str:
+    # Audio models are "for sequence classification" too, and differ in what they read.
+    reads = getattr(getattr(transformers, architecture, None), "main_input_name", "")
+    check_task(f"{architecture} {reads}", origin)
     if "ImageClassification" in architecture:
         return "image"
     if "SequenceClassification" in architecture:
@@ -165,7 +176,7 @@ def _modality(architecture: str, origin: str) -> str:
     )
 
 
-def _own(preprocess: Any, modality: str) -> Any:
+def own_processor(preprocess: Any, modality: str) -> Any:
     """Copy the image processor or tokenizer, which may lie in a processor or a pipeline."""
     if preprocess is None:
         return None
@@ -175,6 +186,19 @@ def _own(preprocess: Any, modality: str) -> Any:
         wanted = "an image processor" if modality == "image" else "a tokenizer"
         raise InputError(f"preprocess is a {type(part).__name__}, and this model needs {wanted}.")
     return copy.deepcopy(part)
+
+
+def _adjusted(processor: Any, config: Any, options: Options, origin: str) -> Any:
+    """Return an image processor with the size, crop and normalisation that the user gave."""
+    config = getattr(config, "vision_config", config)
+    channels = getattr(config, "num_channels", 3)
+    if processor is None:
+        steps = options.guessed(getattr(config, "image_size", None) or 224, origin, channels)
+    elif own := from_processor(processor, channels).steps:
+        steps = options.applied(own)
+    else:
+        raise InputError(f"{origin} has a processor that options cannot change. Use preprocess=.")
+    return to_processor(steps)
 
 
 def _images(model: Any, processor: Any) -> Preprocessor:

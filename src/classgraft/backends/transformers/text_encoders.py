@@ -70,7 +70,7 @@ def _pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
 def open_encoder(source: ModelFiles, device: str | None) -> TextEncoder:
     family = source.config.get("model_type", "")
     if family not in _TEXT_HALVES:
-        if (not family and "architecture" in source.config) or towers.reads_images(source):
+        if source.is_timm or towers.reads_images(source):
             raise ModelError(
                 f"{source.origin} reads no text. Choose a CLIP, SigLIP or "
                 "sentence-transformers model."

@@ -14,6 +14,7 @@ from classgraft.backends.hub import ModelFiles, explained
 from classgraft.backends.preprocessing.processors import from_processor
 from classgraft.backends.pretrained import load_processor
 from classgraft.backends.pytorch.backbone import Call, TorchBackbone
+from classgraft.backends.tasks import check_task
 from classgraft.backends.transformers import files
 from classgraft.errors import ModelError
 
@@ -66,6 +67,8 @@ def open_image_tower(
     source: ModelFiles, device: str | None, unit_length: bool = False
 ) -> ImageTower:
     config = files.load_config(source)
+    usual = transformers.MODEL_MAPPING.get(type(config), None)
+    check_task(getattr(usual, "main_input_name", ""), source.origin)
     processor = load_processor(source.folder, "image")
     if processor is None:
         raise ModelError(

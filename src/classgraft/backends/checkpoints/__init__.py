@@ -1,0 +1,1 @@
+"""PyTorch checkpoints: weights without their architecture, as training scripts save them."""

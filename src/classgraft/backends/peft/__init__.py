@@ -1,0 +1,1 @@
+"""PEFT adapters, such as LoRA, on a transformers classifier."""

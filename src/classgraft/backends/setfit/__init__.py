@@ -1,0 +1,1 @@
+"""SetFit models."""
