@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -136,3 +138,21 @@ def test_the_pixel_range_comes_before_the_mean_and_std(low, high, share, std):
 def test_a_normalisation_that_cannot_be_right_is_refused(given, cause):
     with pytest.raises(cg.InputError, match=cause):
         cg.load(models.bert_model(), **given)
+
+
+def test_known_classes_that_do_badly_point_to_the_preprocessing(recwarn):
+    """The model tells dark from bright, once 0.5 is taken from each pixel."""
+    pool = torch.nn.AdaptiveAvgPool2d(1)
+    module = torch.nn.Sequential(pool, torch.nn.Flatten(), torch.nn.Linear(3, 3, bias=False))
+    module[2].weight.data = torch.tensor([[-1.0] * 3, [1.0] * 3, [1, -1, 0]])
+    levels = [*range(10, 110, 5), *range(150, 200, 5)]
+    images = [Image.new("RGB", (8, 8), (level,) * 3) for level in levels]
+    labels = ["dark"] * 20 + ["bright"] * 10
+    options = {"classes": ["dark", "bright", "red"], "image_size": 8}
+
+    right, wrong = (extended(module, mean=mean, **options) for mean in (0.5, 0))
+    right.evaluate(images, labels), right.refine(images, labels)
+    assert not [notice for notice in recwarn if "may be wrong" in str(notice.message)]
+    for call in (wrong.evaluate, wrong.refine, partial(wrong.balance, max_known_loss=1)):
+        with pytest.warns(cg.ClassgraftWarning, match="only 33% .* preprocessing may be wrong"):
+            call(images, labels)

@@ -352,7 +352,11 @@ class Classifier:
         if not isinstance(against, Classifier | None):
             raise InputError(f"against is {against!r}. Pass a classifier, as load gives.")
         given, names = resolve_examples(self.embedder, inputs, labels)
-        return measuring.evaluation(self.scorer, given, names, against.scorer if against else None)
+        found = measuring.evaluation(self.scorer, given, names, against.scorer if against else None)
+        measuring.note_poor_fit(
+            self._backend, found.labels, found.contest.best_known, found.n_known
+        )
+        return found
 
     def explain(self, name: str) -> Explanation:
         """Show how an added class was made."""
@@ -433,7 +437,10 @@ class Classifier:
             notify(f"Left out the inputs of retired classes: {listing(gone)}.")
         examples = self.embedder.embed_all(given)
         features = self.state.transform(examples.features)
-        return given, examples, lineage.rows_for(self.catalog, self.known_head, features, names)
+        rows = lineage.rows_for(self.catalog, self.known_head, features, names)
+        answers = self.known_head.logits(features).argmax(axis=1)
+        measuring.note_poor_fit(self._backend, rows, answers, len(self.known_head))
+        return given, examples, rows
 
 
 def _check_loss(points: float) -> None:

@@ -34,7 +34,7 @@ def adopted(
     state, catalog = saved.state, saved.state.catalog
     synthesis = Synthesis(saved.known, state, saved.grafts)
     written = synthesis.served(state.shift, backend.representable)
-    if not isinstance(backend, SavedBackend) or backend.family == "torch":
+    if not isinstance(backend, SavedBackend) or (backend.family == "torch" and path.is_dir()):
         # No library holds this head and backbone together, so one cannot follow the other.
         if certain or (
             isinstance(backend, SavedBackend) and _moved(backend.as_it_is().head, written)

@@ -19,7 +19,6 @@ from classgraft.backends.hub import explained
 from classgraft.backends.onnx import graphs
 from classgraft.backends.preprocessing.base import Preprocessor
 from classgraft.backends.pretrained import quietly
-from classgraft.backends.pytorch.backbone import forward
 from classgraft.errors import ModelError, require
 
 
@@ -55,7 +54,7 @@ def _convert(module: nn.Module, preprocessor: Preprocessor, dynamo: bool) -> Any
         _forget_sources(model.graph)
         session = graphs.GraphRunner(model)
         for batch in _trials(preprocessor):
-            expected = forward(module, batch)
+            expected = module(*map(torch.as_tensor, batch.values())).numpy()
             error = np.linalg.norm(session(batch, "features") - expected)
             if not error <= 1e-3 * np.linalg.norm(expected):
                 raise ValueError("the graph's features differ from the model's.")
