@@ -42,6 +42,12 @@ def are_placeholders(names: Iterable[str]) -> bool:
     return all(not name or _PLACEHOLDER.fullmatch(name) for name in stripped)
 
 
+def is_latin(text: str) -> bool:
+    """Whether a text is written in Latin letters, accents allowed. A lone emoji is not."""
+    letters = filter(str.isalpha, text) if any(map(str.isalnum, text)) else text
+    return all(c.isascii() or unicodedata.name(c, "").startswith("LATIN") for c in letters)
+
+
 def unique_names(names: Iterable[str]) -> tuple[str, ...]:
     """Give rows that share a name their row number, as in `crane (134)` and `crane (517)`."""
     result = tuple(names)

@@ -166,6 +166,7 @@ def test_lines_that_are_names_stay_as_typed(read, names):
         ("c.xml", "<labels>\n<label>cat</label>\n<label>dog</label>\n</labels>\n"),
         ("c.js", "export const C = {\n  0: 'cat',\n  1: 'dog',\n}\n"),
         ("config.json", '{"model_type": "vit", "num_labels": 2}'),
+        ("config.json", '{"model_type": "vit", "id2label": {"0": "cat", "1": null}}'),
         ("gaps.json", '{"cat": 0, "dog": 2}'),
         ("set.txt", "{'cat', 'dog'}"),
         ("cut.txt", "{0: 'cat',\n 1: 'do"),

@@ -11,7 +11,7 @@ from classgraft.core.decision import Outputs, Side
 from classgraft.core.evidence import Space
 from classgraft.core.head import Array
 from classgraft.errors import InputError, ModelError
-from classgraft.features.words import WordEmbedder
+from classgraft.features.words import WordEmbedder, mention_language, mention_twins
 from classgraft.names import ClassIndex, are_placeholders, listing
 
 
@@ -59,6 +59,8 @@ class Catalog:
     columns: tuple[str, ...] | None = None
     shared_vectors: bool = False
     shared_words: bool = False
+    #: The words come from the multilingual encoder, because `encoder` cannot read them.
+    multilingual: bool = False
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -164,7 +166,9 @@ class Catalog:
     def worded(self, words: WordEmbedder) -> "Catalog":
         """Return the catalog with words embedded for every class that lacks them."""
         rows = [row for row, entry in enumerate(self.entries) if entry.words is None]
-        if not rows:
+        # The classes alone decide, so the order in which they came or went does not matter.
+        multilingual = words.cannot_read([entry.original for entry in self.entries])
+        if not rows and multilingual == self.multilingual:
             return self
         undescribed = [entry.original.name for entry in self.known if not entry.description]
         if len(undescribed) > self.n_known / 2 and are_placeholders(undescribed):
@@ -173,14 +177,22 @@ class Catalog:
                 "made from such words. Give them names, descriptions or attributes."
             )
         entries = list(self.entries)
-        if self.encoder != words.pinned:  # Nothing says which commit gave the earlier vectors.
+        # Without a commit, nothing says which one gave the earlier vectors.
+        if self.encoder != words.pinned or multilingual != self.multilingual:
             rows = list(range(len(entries)))
-        vectors = words.embed([entries[row].original for row in rows])
+        reader = words.multilingual if multilingual else words
+        vectors = reader.embed([entries[row].original for row in rows])
         for row, vector in zip(rows, vectors, strict=True):
             entries[row] = replace(entries[row], words=vector)
         if len({np.shape(entry.words) for entry in entries}) > 1:  # type: ignore[arg-type]
             raise ModelError(f"{words.source} is not the encoder that this model was made with.")
-        return replace(self, entries=tuple(entries), encoder=words.pinned)
+        if multilingual:
+            mention_language([e for e in self.added if e.words is None], self.known)
+        else:
+            mention_twins([entry.original for entry in entries], words.source)
+        return replace(
+            self, entries=tuple(entries), encoder=words.pinned, multilingual=multilingual
+        )
 
     def spaces(self, rows: Sequence[int]) -> tuple[Space, ...]:
         """Group added `rows` by their kind of knowledge. Words must be embedded by now."""
@@ -188,7 +200,7 @@ class Catalog:
         spaces = []
         for kind, members, shared in (
             ("vector", np.flatnonzero(by_vector), self.shared_vectors),
-            ("words", np.flatnonzero(~by_vector), self.shared_words),
+            ("words", np.flatnonzero(~by_vector), self.shared_words and not self.multilingual),
         ):
             if len(members):
                 known = [getattr(entry, kind) for entry in self.known]

@@ -13,7 +13,7 @@ from classgraft.evidence.marks import Marks, as_keys, places
 from classgraft.evidence.state import State
 from classgraft.features import drawing
 from classgraft.features.embedder import Embedder
-from classgraft.names import are_placeholders, words
+from classgraft.names import are_placeholders, is_latin, words
 from classgraft.readers.inputs import Item
 
 TEMPLATES = (
@@ -46,7 +46,12 @@ def _sentences_about(entry: Entry) -> list[str]:
         return []
     name = None if are_placeholders([entry.name]) else words(entry.name)
     subjects = (text for text in (name, entry.description) if text and text.strip())
-    return [template.format(subject) for subject in subjects for template in TEMPLATES]
+    # English words around another script drown its meaning.
+    return [
+        template.format(subject)
+        for subject in subjects
+        for template in (TEMPLATES if is_latin(subject) else TEMPLATES[:1])
+    ]
 
 
 def _sentences(state: State, embedder: Embedder) -> Marks | None:

@@ -3,10 +3,10 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from safetensors import safe_open
@@ -15,13 +15,21 @@ from classgraft import backends, cache, progress
 from classgraft.backends.hub import locate
 from classgraft.core.auto import blend_words
 from classgraft.core.head import Array, unit
-from classgraft.names import words
+from classgraft.errors import notify
+from classgraft.names import is_latin, listing, words
 
 if TYPE_CHECKING:
     from classgraft.backends import TextEncoder
 
 IMAGE_ENCODER = "google/siglip2-base-patch16-224"
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+#: Stands in for the English encoders of that family. Its commit is fixed, since a saved model
+#: records only that it was used.
+MULTILINGUAL_ENCODER = (
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    "@e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
+)
+_ENGLISH_ONLY = "sentence-transformers/all-"
 #: The commit whose vectors for ImageNet's names are shipped, by scripts/build_name_vectors.py.
 SHIPPED_ENCODER = f"{IMAGE_ENCODER}@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 SHIPPED_VECTORS = Path(__file__).with_name("imagenet_names.safetensors")
@@ -66,6 +74,19 @@ class WordEmbedder:
             vectors[rows] = blend_words(vectors[rows], described)
         return vectors
 
+    def cannot_read(self, entries: Sequence[Described]) -> bool:
+        """Whether the encoder knows only English, and these classes are in another language."""
+        if not self.source.startswith(_ENGLISH_ONLY):
+            return False
+        texts = [_text(entry) for entry in entries]
+        accented = sum(any(c.isalpha() and not c.isascii() for c in text) for text in texts)
+        # One `café` makes no French list.
+        return accented > 1 or not all(map(is_latin, texts))
+
+    @cached_property
+    def multilingual(self) -> "WordEmbedder":
+        return replace(self, source=MULTILINGUAL_ENCODER)
+
     @cached_property
     def pinned(self) -> str:
         return pinned(self.source)
@@ -105,6 +126,33 @@ class WordEmbedder:
                     cache.put_vectors([keys[text] for text in batch], vectors)
                 advance(len(batch))
         return np.array([found[text] for text in texts], np.float32)
+
+
+def mention_language(new: Sequence[Described], known: Sequence[Described]) -> None:
+    """Names are read by the model too, and one with English classes may read only English."""
+    foreign = [entry.name for entry in new if not is_latin(entry.description or entry.name)]
+    if foreign and all(is_latin(entry.name) for entry in known):
+        notify(
+            f"A multilingual encoder reads {listing(foreign)}, but the model itself may not. If "
+            "its inputs are English, describe such a class in English, or give it examples."
+        )
+
+
+def mention_twins(entries: Sequence[Any], encoder: str) -> None:
+    """Speak up where different words got one vector, as those in an unknown script do."""
+    seen: dict[bytes, Described] = {}
+    for entry in entries:
+        first = seen.setdefault(entry.words[:16].round(4).tobytes(), entry)
+        if first is not entry and _text(first) != _text(entry) and not _text(entry).isascii():
+            notify(
+                f"The encoder {encoder} cannot tell {first.name!r} from {entry.name!r}. Choose "
+                f"one that reads their language, such as {MULTILINGUAL_ENCODER.partition('@')[0]}."
+            )
+            return
+
+
+def _text(entry: Described) -> str:
+    return prompt(entry.name, entry.description, visual=False)
 
 
 def _shipped() -> dict[str, Array]:

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,8 @@ from classgraft.errors import InputError, notify
 from classgraft.readers.files import source_name
 
 #: Where configs and checkpoints keep their names, the surest first.
-_KEYS = (
-    *("id2label", "idx2label", "idx_to_class", "label2id", "class_to_idx", "class_indices"),
-    *("label_names", "class_names", "names", "classes", "labels", "categories"),
-)
+INDEX_MAPS = ("id2label", "idx2label", "idx_to_class", "label2id", "class_to_idx", "class_indices")
+_KEYS = (*INDEX_MAPS, "label_names", "class_names", "names", "classes", "labels", "categories")
 _YAML = re.compile(rf"^ *(?:{'|'.join(_KEYS)}):\s+(?:[\[{{]|- |\d+: )", re.MULTILINE)
 _PYTHON = re.compile(r"""(?:#.*\n|\s)*(?:\w+ *= *)?[\[({]+\s*(?:u?['"]|\d+\)?[:,] )""")
 _PRINTED_TYPE = re.compile(r"\b(?:np\.\w+|dict_keys|OrderedDict)(?=\()")
@@ -145,15 +143,17 @@ def _numbered(mapping: Mapping[Any, Any], *, keys_are_rows: bool) -> list[str] |
     keys, values = list(mapping), list(mapping.values())
     readings: dict[tuple[bool, ...], set[tuple[str, ...]]] = {}
     for rows, members in ((keys, values), (values, keys)):
-        numbers = [str(row) if isinstance(row, str | Integral) else "" for row in rows]
+        numbers = [
+            str(row).removesuffix(".0") if isinstance(row, str | Real) else "" for row in rows
+        ]
         by_number = dict(zip(numbers, members, strict=True))
         start = int("0" not in by_number)
         wanted = [str(start + row) for row in range(len(rows))]
         if names := _listed([by_number.get(number) for number in wanted]):
             # Libraries count from 0, sort folders as text, quote no row, and write rows in order.
             signs = (keys_are_rows and rows is keys, start == 0, names == sorted(names))
-            signs += (not isinstance(rows[0], str), numbers == wanted)
-            readings.setdefault(signs, set()).add(tuple(names))
+            rank = (*signs, not isinstance(rows[0], str), numbers == wanted)
+            readings.setdefault(rank, set()).add(tuple(names))
     best = readings[max(readings)] if readings else set()
     if len(best) == 1 and {"1", "10"} <= set(keys) and not max(readings)[1]:
         notify(

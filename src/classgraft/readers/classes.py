@@ -16,7 +16,13 @@ from classgraft import limits
 from classgraft.errors import InputError, notify
 from classgraft.names import are_placeholders, listing
 from classgraft.readers.attributes import is_bookkeeping, read_attributes
-from classgraft.readers.class_names import document_names, line_names, no_names, ordered_names
+from classgraft.readers.class_names import (
+    INDEX_MAPS,
+    document_names,
+    line_names,
+    no_names,
+    ordered_names,
+)
 from classgraft.readers.files import STANDARD_INPUT, as_path, exists, source_name
 from classgraft.readers.inputs import as_list
 from classgraft.readers.tables import TABLE_SUFFIXES, Table, heading_key, read_table
@@ -162,7 +168,7 @@ def _records(value: Any, source: str) -> list[dict[str, Any]]:
         return [value]
     records = []
     for name, member in dict(value).items():
-        if isinstance(member, dict):
+        if isinstance(member, dict) and name not in INDEX_MAPS:
             records.append({"name": name} | member)
         elif isinstance(member, list) and not is_words(member) and np.isscalar(member[0]):
             records.append({"name": name, "vector": member})

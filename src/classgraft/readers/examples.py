@@ -171,5 +171,7 @@ def _marked_classes(table: Table, inputs: int, modality: Modality) -> dict[int, 
         for name, mark in marks.items():
             if mark not in _MARKS:
                 raise InputError(f"{table.place(row)} has {mark!r:.60} under {name!r}. {advice}")
-        classes[row] = [name for name in marks if _MARKS[marks[name]] and name != "Unlabeled"]
+        classes[row] = [
+            name for name in marks if _MARKS[marks[name]] and name.lower() != "unlabeled"
+        ]
     return classes

@@ -29,7 +29,7 @@ def from_export(text: str, path: Path, keys: Sequence[str]) -> Table | None:
     """Read any JSON table. Label Studio's two come out with the columns of its CSV."""
     is_likely = re.search(r'"annotation(?:s|_id)"\s*:', text)
     value = parse_json(text, path) if is_likely else None
-    tasks = value if isinstance(value, list) else [value]
+    tasks: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(task, dict) for task in tasks):
         return from_json(text, path, keys)
     if all("annotations" in task and isinstance(task.get("data"), dict) for task in tasks):
@@ -71,9 +71,9 @@ def find_uploads(cells: Sequence[str], folder: Path) -> dict[str, Path]:
     store = Path(os.environ.get("LABEL_STUDIO_BASE_DATA_DIR") or user_data_path("label-studio"))
     root = Path(os.environ.get("LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT") or "/")
     found, nearby = {}, defaultdict(list)
-    for cell, name in served.items():
+    for cell, path in served.items():
         home = root if "local-files" in cell else store / "media"
-        found[cell] = next(filter(exists, (folder / name, home / name)), folder / name)
+        found[cell] = next(filter(exists, (folder / path, home / path)), folder / path)
     missing = [cell for cell in served if not exists(found[cell])]
     for file in map(Path, list_files(folder, "image") if missing else ()):
         nearby[_upload_name(file.name)].append(file)
@@ -106,7 +106,7 @@ def _records(task: dict[str, Any], keys: Sequence[str]) -> list[dict[str, Any]]:
             task["data"] if len(task["data"]) != 1 else {keys[0]: next(iter(task["data"].values()))}
         )
     blank = data | {"annotation_id": None, "annotator": None}
-    records = []
+    records: list[dict[str, Any]] = []
     for annotation in task["annotations"]:
         results = [] if annotation.get("was_cancelled") else annotation["result"]
         results = [result for result in results if "value" in result]

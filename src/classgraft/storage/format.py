@@ -62,6 +62,7 @@ def encode(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Array]]:
         "encoder": catalog.encoder,
         "shared_vectors": catalog.shared_vectors,
         "shared_words": catalog.shared_words,
+        **({"multilingual": True} if catalog.multilingual else {}),
         "lassos": [
             r.lasso and {"alpha": r.lasso.alpha, "positive": r.lasso.positive}
             for r in state.recipes
@@ -105,6 +106,7 @@ def decode(document: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
         tuple(columns) if columns else None,
         document["shared_vectors"],
         document["shared_words"],
+        document.get("multilingual", False),
     )
     state = State(
         catalog,
