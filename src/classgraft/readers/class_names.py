@@ -23,7 +23,7 @@ _LABEL_MAP_ITEM = re.compile(r"\bitem\s*\{([^{}]*)\}")
 # `1: cat`, `1,cat` or `1 cat`, but not `1,5 l` or `1:2 scale`. Then the other way round.
 _NUMBERED_LINES = (
     r"(?P<row>\d{1,7})(?:(?P<mark>[:,;.)]\s+|[:,;](?!\d)|\t\s*|\s[-–]\s)|\s+)(?P<name>\S.*)",
-    r"(?P<name>.*?\S)(?:(?P<mark> ?[:,;=\t] ?)| )(?P<row>\d{1,7})",
+    r"(?P<name>.*?\S)(?:(?P<mark>\t| ?[:,;=] |(?<!\d)[:,;=])| )(?P<row>\d{1,7})",
 )
 # A line of settings, markup or code.
 _NOT_A_NAME = re.compile(r"[\w.]+ ?= ?\S.*|[a-z_]+:(?: .*)?|- .*|.*</.*|.*[{}],?|['\"].*,")
@@ -61,7 +61,7 @@ def document_names(text: str, path: Path) -> list[str] | None:
         parse = _label_map
     elif suffix == ".py" or _PYTHON.match(printed):
         parse, text = _python, printed
-    elif suffix in (".yaml", ".yml") or _YAML.search(text):
+    elif suffix in (".yaml", ".yml") or (suffix not in (".csv", ".tsv") and _YAML.search(text)):
         parse = _yaml
     elif suffix in (".xml", ".toml", ".ini", ".cfg", ".js") or text.startswith("<?xml"):
         raise no_names(source)
@@ -102,6 +102,8 @@ def _unnumbered(matches: list[re.Match[str]], source: str, first_line: str) -> l
     rows, first = [int(match["row"]) for match in matches], matches[0]
     by_row = dict(sorted(zip(rows, (match["name"] for match in matches), strict=True)))
     names = _numbered(by_row, keys_are_rows=True) if len(by_row) == len(rows) else None
+    if len({match["name"] for match in matches}) == 1:
+        return None
     if all(match["mark"] for match in matches):
         if not names and 0 in rows:
             raise no_names(source)
