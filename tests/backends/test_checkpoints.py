@@ -292,6 +292,29 @@ def test_a_whole_pickled_model_is_to_be_passed_live(tmp_path):
         cg.load(tmp_path / "a.pt", classes=CLASSES)
 
 
+def test_a_small_file_cannot_ask_for_much_time_or_memory(tmp_path):
+    nested = {}
+    for _ in range(8):
+        nested = dict.fromkeys(map(str, range(100)), nested)
+    state = {"fc.weight": torch.ones(1, 1).expand(10**9, 96)}
+    torch.save({"settings": nested, "last": state}, tmp_path / "a.pth")
+    with pytest.raises(cg.ModelError, match="larger than the file"):
+        cg.load(tmp_path / "a.pth", arch="test_resnet", classes=CLASSES)
+
+
+def test_edits_reach_the_checkpoint(tmp_path):
+    module = models.timm_model()
+    state = module.state_dict() | {"criterion.weight": torch.arange(6.0)}
+    torch.save({"state_dict": state, "classes": CLASSES}, tmp_path / "a.pth")
+    cg.load(tmp_path / "a.pth", arch="test_resnet").remove("horse").save(tmp_path / "b.pth")
+    model = cg.load(tmp_path / "b.pth").remove("daisy").merge(["castle", "mosque"], into="hall")
+    model.save(tmp_path / "b.pth")
+    saved = torch.load(tmp_path / "b.pth")
+    assert saved["classes"] == ["tiger", "rose", "hall", "hall"]
+    assert saved["state_dict"]["criterion.weight"].tolist() == [1, 2, 4, 5]
+    assert torch.equal(saved["state_dict"]["fc.weight"], module.fc.weight[[1, 2, 4, 5]])
+
+
 @given(share=st.floats(0, 0.99))
 def test_a_truncated_checkpoint_is_called_damaged(share, tmp_path_factory):
     path = tmp_path_factory.mktemp("cut") / "a.pth"

@@ -88,15 +88,11 @@ def check_options(path: Path, backend: Backend, options: Options) -> None:
 class _Once(Generic[Loaded]):
     """Loads at most once, whichever thread asks first."""
 
+    _lock = threading.RLock()
+
     def __init__(self, load: Callable[[], Loaded]) -> None:
-        self._load, self._lock = load, threading.Lock()
+        self._load = load
         self._loaded: Loaded | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_load": self._load, "_loaded": self._loaded}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
 
     def __call__(self) -> Loaded:
         with self._lock:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from classgraft.backends.checkpoints.unpickling import read_content
+from classgraft.backends.hub import explained
 from classgraft.backends.pytorch.backbone import write_state
 from classgraft.backends.pytorch.heads import State
 from classgraft.errors import ModelError, notify
@@ -35,7 +36,12 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         content, flattened = read_content(path)
-        if not any(_states(content)):
+        with explained(f"{path} is damaged"):
+            state = next(_states(content), {})
+            # A view can claim any shape, and a model would be built to that size.
+            if any(torch.is_tensor(v) and v.numel() > path.stat().st_size for v in state.values()):
+                raise ValueError("a tensor is larger than the file.")
+        if not state:
             raise ModelError(
                 f"{path} holds no state dict. If it is a whole pickled model that you trust, load "
                 "it yourself and pass it to cg.load, or save its state_dict()."
@@ -66,14 +72,16 @@ class Checkpoint:
         """
         content, own = copy.deepcopy(self.content), self.state
         prefix = os.path.commonprefix(list(changed)).rpartition(".")[0]  # noqa: RUF071
-        for number, state in enumerate({id(state): state for state in _states(content)}.values()):
+        for number, state in enumerate(_states(content)):
             for key, old in state.items():
                 if number == 0 and key in changed:
                     state[key] = changed[key]
                 elif (new := _counterpart(key, old, own, resized, prefix)) is not None:
                     rows = old[[min(row, len(old) - 1) for row in kept]]
                     state[key] = torch.cat([rows, new[len(kept) :].to(old.dtype)])
-        _rename(content, self.names, len(own[next(iter(resized))]), classes)
+        names, count = self.names, len(own[next(iter(resized))])
+        for fields in _dicts(content, set()):
+            _rename(fields, names, count, classes)
         if self.flattened:
             notify(f"Settings of the classes {listing(self.flattened)} are saved as plain dicts.")
         if path.suffix == ".safetensors":
@@ -101,16 +109,20 @@ def _counterpart(
     return None
 
 
-def _states(content: Any, depth: int = 3) -> Iterator[State]:
+def _states(content: Any) -> Iterator[State]:
     """Yield each state dict, the one to prefer first."""
-    if not isinstance(content, dict) or not depth:
-        return
-    if any(torch.is_tensor(v) and v.ndim > 1 and "." in str(key) for key, v in content.items()):
-        yield content
-        return
-    for key in dict.fromkeys([*_WRAPPERS, *content]):
-        if "optim" not in str(key):
-            yield from _states(content.get(key), depth - 1)
+    for part in _dicts(content, set()):
+        if any(torch.is_tensor(v) and v.ndim > 1 and "." in str(key) for key, v in part.items()):
+            yield part
+
+
+def _dicts(value: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
+    """Yield each dict once, however often a file refers to it."""
+    if (fields := _fields(value)) and id(fields) not in seen:
+        seen.add(id(fields))
+        yield fields
+        for key in (*_WRAPPERS, *fields):
+            yield from _dicts(fields.get(key), seen)
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -118,26 +130,16 @@ def _fields(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _rename(value: Any, old: list[str] | None, count: int, new: list[str], depth: int = 4) -> None:
-    """Put the `new` names and their count wherever the settings have the old ones."""
-    fields = _fields(value)
+def _rename(fields: dict[str, Any], old: list[str] | None, count: int, new: list[str]) -> None:
+    """Put the `new` names and their count in place of the old ones, in the same form."""
     for key, member in fields.items():
         if key in _COUNTS and isinstance(member, int) and member == count:
             fields[key] = len(new)
-        elif old and _is_listing(member) and ordered_names(member) == old:
-            fields[key] = _in_form_of(member, old, new)
-        elif depth:
-            _rename(member, old, count, new, depth - 1)
-
-
-def _is_listing(member: Any) -> bool:
-    return not isinstance(member, dict) or all(isinstance(v, str | int) for v in member.values())
-
-
-def _in_form_of(member: Any, old: list[str], new: list[str]) -> Any:
-    if not isinstance(member, dict):
-        return tuple(new) if isinstance(member, tuple) else new
-    key, value = next(iter(member.items()))
-    if str(member.get(old[0])) == "0":
-        return {name: type(value)(new.index(name)) for name in new}
-    return {type(key)(row): name for row, name in enumerate(new)}
+        elif not old or ordered_names(member, depth=0) != old:
+            continue
+        elif not isinstance(member, dict):
+            fields[key] = tuple(new) if isinstance(member, tuple) else new
+        elif str(member.get(old[0])) == "0":
+            fields[key] = {name: type(member[old[0]])(new.index(name)) for name in new}
+        elif all(isinstance(name, str) for name in member.values()):
+            fields[key] = {type(next(iter(member)))(row): name for row, name in enumerate(new)}

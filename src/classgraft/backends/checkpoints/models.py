@@ -23,7 +23,7 @@ from classgraft.backends.preprocessing.transforms import from_transform
 from classgraft.backends.pytorch.backbone import Call
 from classgraft.backends.pytorch.heads import State
 from classgraft.backends.pytorch.models import TorchBackend
-from classgraft.backends.pytorch.modules import ModuleBackend
+from classgraft.backends.pytorch.modules import ModuleBackend, torchvision_size
 from classgraft.backends.tasks import check_task
 from classgraft.backends.timm.models import create, evaluation_transform, from_model
 from classgraft.core.head import Head
@@ -218,7 +218,7 @@ def _torchvision_model(
 
 def _torchvision_steps(model: Any, options: Options, origin: str) -> ImagePreprocessing:
     first = next(layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
-    size = 299 if type(model).__name__ == "Inception3" else getattr(model, "image_size", 224)
+    size = torchvision_size(model)
     if hasattr(model, "transform_input") and not options.given(*NORMALISING):
         # Their pretrained models turn ImageNet's normalisation into this, which no key records.
         steps = replace(options, mean=0.5, std=0.5).guessed(size, origin)

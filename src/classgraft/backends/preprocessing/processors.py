@@ -1,7 +1,7 @@
 """Reading a transformers image processor."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,23 +13,17 @@ from classgraft.backends.preprocessing.images import LibraryImages, simplified
 from classgraft.backends.preprocessing.steps import ImagePreprocessing
 
 
-@dataclass(frozen=True)
-class _AllImages:
-    processor: Any
-    mode: str
-    name: str
-
-    def __call__(self, images: Sequence[Any]) -> Batch:
-        batch = self.processor([image.convert(self.mode) for image in images], return_tensors="pt")
-        arrays = {
-            name: (values.float() if values.is_floating_point() else values).numpy()
-            for name, values in batch.items()
-        }
-        return {self.name: arrays.pop("pixel_values"), **arrays}
+def _process(processor: Any, mode: str, name: str, images: Sequence[Any]) -> Batch:
+    batch = processor([image.convert(mode) for image in images], return_tensors="pt")
+    arrays = {
+        key: (values.float() if values.is_floating_point() else values).numpy()
+        for key, values in batch.items()
+    }
+    return {name: arrays.pop("pixel_values"), **arrays}
 
 
 def from_processor(processor: Any, channels: int = 3, name: str = "pixel_values") -> Preprocessor:
-    transform = _AllImages(processor, "L" if channels == 1 else "RGB", name)
+    transform = partial(_process, processor, "L" if channels == 1 else "RGB", name)
     description = f"{type(processor).__name__}, size {_sides(getattr(processor, 'size', None))}"
     with explained("The image processor does not turn images into arrays of one shape"):
         library = LibraryImages(transform, description, name)

@@ -1,7 +1,8 @@
 """Reading a torchvision-style transform, which turns one image into one tensor."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,12 @@ from classgraft.backends.preprocessing.images import LibraryImages, PlainImages,
 from classgraft.backends.preprocessing.steps import ImagePreprocessing
 
 
-@dataclass(frozen=True)
-class _EachImage:
-    transform: Callable[[Any], Any]
-    name: str
-    mode: str
-    channels_last: bool
-
-    def __call__(self, images: Sequence[Any]) -> Batch:
-        arrays = [np.asarray(self.transform(image.convert(self.mode))) for image in images]
-        values = np.stack(arrays).astype(np.float32)
-        if self.channels_last and values.shape[1] != len(self.mode):
-            values = values.reshape(*values.shape[:3], -1).transpose(0, 3, 1, 2)
-        return {self.name: values}
+def _each(transform: Any, name: str, mode: str, channels_last: bool, images: Any) -> Batch:
+    arrays = [np.asarray(transform(image.convert(mode))) for image in images]
+    values = np.stack(arrays).astype(np.float32)
+    if channels_last and values.shape[1] != len(mode):
+        values = values.reshape(*values.shape[:3], -1).transpose(0, 3, 1, 2)
+    return {name: values}
 
 
 def from_transform(
@@ -34,7 +28,7 @@ def from_transform(
     if isinstance(transform, ImagePreprocessing):
         return PlainImages(transform, name)
     description = getattr(transform, "__name__", None) or _describe(transform)
-    library = LibraryImages(_EachImage(transform, name, mode, channels_last), description, name)
+    library = LibraryImages(partial(_each, transform, name, mode, channels_last), description, name)
     with explained("The preprocessing does not turn images into arrays of one shape"):
         return simplified(library, _guesses(transform))
 

@@ -122,6 +122,10 @@ class _OneLayer(ModuleBackend):
         return super().native(head, classes).get_submodule("0")
 
 
+def torchvision_size(model: nn.Module) -> int:
+    return 299 if type(model).__name__ == "Inception3" else getattr(model, "image_size", 224)
+
+
 def _preprocessor(model: nn.Module, options: Options) -> Preprocessor:
     if options.preprocess is not None:
         # torchvision's weights hold their transform, and so does `weights.transforms`, uncalled.
@@ -130,7 +134,7 @@ def _preprocessor(model: nn.Module, options: Options) -> Preprocessor:
         return from_transform(copy.deepcopy(transform))
     origin, size = type(model).__name__, options.image_size
     if type(model).__module__.startswith("torchvision."):
-        size = 299 if origin == "Inception3" else getattr(model, "image_size", 224)
+        size = torchvision_size(model)
     first = next((m for m in model.modules() if isinstance(m, nn.Linear | nn.Conv2d)), None)
     if size:
         is_grey = isinstance(first, nn.Conv2d) and first.in_channels == 1

@@ -43,6 +43,9 @@ def load_model(kind: Any, source: ModelFiles, config: Any, optional: tuple[str, 
             f"{source.origin} has no weights for {missing[0]}. If it is a backbone with no "
             "classes, make a classifier from it with classgraft train or cg.fit."
         )
+    # A ViT classifier is saved without the pooler that ViTModel has now filled at random.
+    if any(key.startswith("pooler") for key in report["missing_keys"]):
+        model.pooler = None
     return model
 
 

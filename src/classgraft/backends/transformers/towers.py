@@ -82,8 +82,6 @@ def open_image_tower(
     model = files.load_model(
         kind, source, half(config, "vision") if is_dual else config, ("pooler",)
     )
-    if _has_untrained_pooler(model, source):
-        model.pooler = None
     tower = ImageTower(model, processor, source.origin, device, unit_length)
     if is_dual:
         tower.text_tower = source.address
@@ -98,33 +96,14 @@ def half(config: Any, name: str) -> Any:
     return own
 
 
-def _has_untrained_pooler(model: Any, source: ModelFiles) -> bool:
-    """A ViT classifier is saved without the dense pooler that ViTModel would fill at random."""
-    pooler = getattr(model, "pooler", None)
-    if pooler is None or not list(pooler.parameters()):
-        return False
-    return not any("pooler" in key for key in _tensor_files(source))
-
-
-def _tensor_files(source: ModelFiles) -> dict[str, Path]:
-    """Return the file that holds each tensor."""
-    found: dict[str, Path] = {}
-    for path in source.folder.glob("model*.safetensors"):
-        with safe_open(path, "pt") as file:
-            found |= dict.fromkeys(file.keys(), path)
-    for path in [] if found else source.folder.glob("pytorch_model*.bin"):
-        found |= dict.fromkeys(torch.load(path, "meta", weights_only=True), path)
-    return found
-
-
 def logit_scale_and_bias(source: ModelFiles) -> tuple[float, float]:
-    paths = _tensor_files(source)
-
-    def scalar(key: str) -> float:
-        if paths[key].suffix == ".bin":
-            return torch.load(paths[key], "cpu", weights_only=True)[key].item()
-        with safe_open(paths[key], "pt") as file:
-            return file.get_tensor(key).item()
-
+    """Read two numbers, without loading the text tower that lies in the same files."""
+    found: dict[str, Any] = {}
     with explained(f"{source.origin} has no logit scale"):
-        return math.exp(scalar("logit_scale")), scalar("logit_bias") if "logit_bias" in paths else 0
+        for path in source.folder.glob("model*.safetensors"):
+            with safe_open(path, "pt") as file:
+                keys = {"logit_scale", "logit_bias"} & set(file.keys())
+                found |= {key: file.get_tensor(key) for key in keys}
+        for path in [] if found else source.folder.glob("pytorch_model*.bin"):
+            found |= torch.load(path, "cpu", weights_only=True)
+        return math.exp(found["logit_scale"].item()), float(found.get("logit_bias", 0))
