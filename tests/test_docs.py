@@ -96,6 +96,7 @@ def workspace(tmp_path_factory):
     learned = [row for number, row in enumerate(rows) if number % 3 < 2]
     for name, part in {"known": learned[:-2], "examples": learned[-2:], "test": rows[2::3]}.items():
         (folder / f"{name}.csv").write_text("text,class\n" + "".join(part))
+    (folder / "validation.csv").write_text("text,class\n" + "".join(rows[:-3]))
     (folder / "new.txt").write_text("pin blocked\n")
     return folder
 

@@ -22,7 +22,7 @@ from classgraft.core import paper
 from classgraft.core.decision import Side
 from classgraft.core.evidence import Grafts
 from classgraft.core.head import Array, Head
-from classgraft.core.unknown import look_memorised
+from classgraft.core.unknown import memorised
 from classgraft.errors import InputError, SaveError, UnreadableInputsError, notify
 from classgraft.evidence import editing, lineage, marking, supplying, teaching
 from classgraft.evidence.catalog import Catalog
@@ -167,7 +167,7 @@ class Classifier:
             _, given, rows = self._examples(inputs, labels)
         regulars = marking.marks_of(self.state, given, rows)
         model = self.with_state(editing.with_unknown(self.state, name, regulars, max_known_loss))
-        if look_memorised(*rivals_of_unknown(self.known_head, model.state, model._rows.grafts)):
+        if memorised(*rivals_of_unknown(self.known_head, model.state, model._rows.grafts)) > 0.5:
             notify(
                 f"The model is as sure of these inputs as of its training data, so {name!r} is "
                 "made more cautious. Inputs that it was not trained on give a truer threshold."

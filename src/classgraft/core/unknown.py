@@ -3,17 +3,19 @@
 import numpy as np
 
 from classgraft.core.evidence import Examples, Grafts
-from classgraft.core.head import Array, Head
+from classgraft.core.head import Array, Head, sigmoid
 from classgraft.core.rows import constant_direction
 
 RIDGE = 0.4
 #: How far an example of no class lifts the row, as a share of the mean top logit.
 LIFT = 0.4
 MOST_SOLVED = 1024
-#: A call is close if its margin is under a quarter of the median. Among fresh inputs 4% to 18%
-#: are, but under 3% of those that the model was trained on. Fewer than FEWEST cannot show that.
-CLOSE, RARE, FEWEST = 0.25, 0.03, 50
-#: Fresh inputs score about this many standard deviations lower than those, near the threshold.
+#: A call is close if its margin is under a quarter of the median, or it is wrong. About this
+#: share of fresh inputs are, and of those that the model was trained on.
+CLOSE, OF_FRESH, OF_MEMORISED = 0.25, 0.1, 0.01
+#: The log odds that inputs are training data, before they are seen.
+SUSPICION = -4
+#: Near the threshold, fresh inputs score this many standard deviations lower than training data.
 DOUBT = 1.5
 
 
@@ -47,8 +49,7 @@ def unknown_row(
     gaps = (tops - held_out)[given]
     if constant is not None:
         gaps = gaps / np.maximum(features[given] @ constant, 1e-6)
-    if look_memorised(rivals, inputs):
-        gaps = gaps - DOUBT * tops[given].std()
+    gaps = gaps - DOUBT * memorised(rivals, inputs) * tops[given].std()
     level = threshold(gaps, inputs.labels, answers[given], max_loss / 100)
 
     weights, bias = weights + rivals.mean_row, float(rivals.bias.mean()) + level
@@ -59,14 +60,16 @@ def unknown_row(
     )
 
 
-def look_memorised(rivals: Head, inputs: Examples) -> bool:
-    """Whether the model is too sure of these inputs for them to be fresh ones."""
-    if len(inputs) < FEWEST or len(rivals) < 2:
-        return False
+def memorised(rivals: Head, inputs: Examples) -> float:
+    """The chance that these are the model's training inputs, judged by how sure it is of them."""
+    if len(rivals) < 2:
+        return 0
     logits = rivals.logits(inputs.features)
     margins = np.diff(np.partition(logits, -2)[:, -2:])
     is_wrong = (inputs.labels >= 0) & (inputs.labels != logits.argmax(axis=1))
-    return bool(np.mean((margins[:, 0] < CLOSE * np.median(margins)) | is_wrong) < RARE)
+    is_close = (margins[:, 0] < CLOSE * np.median(margins)) | is_wrong
+    ratios = np.where(is_close, OF_MEMORISED / OF_FRESH, (1 - OF_MEMORISED) / (1 - OF_FRESH))
+    return float(sigmoid(SUSPICION + np.log(ratios).sum()))
 
 
 def _regressed(features: Array, targets: Array, count: int) -> tuple[Array, Array]:

@@ -36,7 +36,7 @@ SHIPPED_VECTORS = Path(__file__).with_name("imagenet_names.safetensors")
 BATCH = 64
 
 
-class Described(Protocol):
+class Worded(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -66,7 +66,7 @@ class WordEmbedder:
     device: str | None = None
     use_cache: bool = True
 
-    def embed(self, entries: Sequence[Described]) -> Array:
+    def embed(self, entries: Sequence[Worded]) -> Array:
         """Return a unit vector per class, (len(entries), k)."""
         vectors = self._vectors([(entry.name, None) for entry in entries])
         if rows := [row for row, entry in enumerate(entries) if entry.description]:
@@ -74,7 +74,7 @@ class WordEmbedder:
             vectors[rows] = blend_words(vectors[rows], described)
         return vectors
 
-    def cannot_read(self, entries: Sequence[Described]) -> bool:
+    def cannot_read(self, entries: Sequence[Worded]) -> bool:
         """Whether the encoder knows only English, and these classes are in another language."""
         if not self.source.startswith(_ENGLISH_ONLY):
             return False
@@ -128,7 +128,7 @@ class WordEmbedder:
         return np.array([found[text] for text in texts], np.float32)
 
 
-def mention_language(new: Sequence[Described], known: Sequence[Described]) -> None:
+def mention_language(new: Sequence[Worded], known: Sequence[Worded]) -> None:
     """Names are read by the model too, and one with English classes may read only English."""
     foreign = [entry.name for entry in new if not is_latin(entry.description or entry.name)]
     if foreign and all(is_latin(entry.name) for entry in known):
@@ -140,7 +140,7 @@ def mention_language(new: Sequence[Described], known: Sequence[Described]) -> No
 
 def mention_twins(entries: Sequence[Any], encoder: str) -> None:
     """Speak up where different words got one vector, as those in an unknown script do."""
-    seen: dict[bytes, Described] = {}
+    seen: dict[bytes, Worded] = {}
     for entry in entries:
         first = seen.setdefault(entry.words[:16].round(4).tobytes(), entry)
         if first is not entry and _text(first) != _text(entry) and not _text(entry).isascii():
@@ -151,7 +151,7 @@ def mention_twins(entries: Sequence[Any], encoder: str) -> None:
             return
 
 
-def _text(entry: Described) -> str:
+def _text(entry: Worded) -> str:
     return prompt(entry.name, entry.description, visual=False)
 
 

@@ -51,20 +51,22 @@ class Explanation:
     @property
     def leading(self) -> list[Term]:
         """The terms worth showing. There are none where the row is hardly a mix."""
-        return self.terms[:LEADING_TERMS] if self._is_mix else []
+        return _leading(self.terms) if self._is_mix else []
 
     @property
     def formula(self) -> str:
         if not self._is_mix:
             return f"{self.name} = a row of its own"
         parts = [f"{'-' if w < 0 else '+'} {abs(w):.2f} {short(name)}" for name, w in self.leading]
-        if len(self.terms) > LEADING_TERMS:
+        if len(self.terms) > len(self.leading):
             parts.append("+ ...")
         return f"{self.name} = {' '.join(parts).removeprefix('+ ') or '0'}"
 
     @property
     def shares(self) -> str:
         """Where the row comes from, in a sentence."""
+        if self.method == "unknown":
+            return "It wins wherever no other class stands out."
         if not self._is_mix:
             source = "its examples" if self.examples else "its words and any inputs given"
             return f"It comes from {source}. Known classes carry {1 - self.other_share:.0%} of it."
@@ -73,7 +75,7 @@ class Explanation:
         if rest:
             parts.append(f"{rest:,} smaller ones {1 - self.leading_share - self.other_share:.0%}")
         if self.other_share >= 0.005:
-            by_examples = self.examples and self.method == "auto"
+            by_examples = self.examples and self.method in ("auto", "split")
             source = "examples" if by_examples else "evidence beyond the known rows"
             parts.append(f"{source} {self.other_share:.0%}")
         return ", ".join(parts) + "."
@@ -125,7 +127,12 @@ class Explanation:
 
     @property
     def _is_mix(self) -> bool:
-        return 1 - self.other_share >= LEAST_MIXED_SHARE
+        return self.method != "unknown" and 1 - self.other_share >= LEAST_MIXED_SHARE
+
+
+def _leading(terms: list[Term]) -> list[Term]:
+    """The largest terms, less those that would print as 0.00 beside the first."""
+    return [t for t in terms[:LEADING_TERMS] if abs(t.weight) >= min(0.005, abs(terms[0].weight))]
 
 
 def needs_examples(reliability: Array, unrelated: Array) -> Array:
@@ -152,7 +159,7 @@ def decompose(
     remainder = row - mixed
 
     # What all rows have in common moves no answer, so shares are taken about the mean row.
-    lead = used[:LEADING_TERMS]
+    lead = used[: len(_leading(terms))]
     whole = mixed - mix.sum() * mean_row
     leading = mix[lead] @ (known_rows[lead] - mean_row)
     known_part, other_part = float(whole @ whole), float(remainder @ remainder)

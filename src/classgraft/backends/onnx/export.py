@@ -71,6 +71,6 @@ def _with_any_batch(model: Any, size: int, backbone: Backbone) -> Any:
     batch = {name: values[[0, 1, 0]] for name, values in backbone.preprocessor.probe().items()}
     with explained("The batch size is fixed"):
         expected = backbone.run(batch)
-        actual = graphs.GraphRunner(model)(batch, "features")
+        actual = graphs.OnnxSession(model)(batch, "features")
         np.testing.assert_allclose(actual, expected, atol=1e-3 * np.abs(expected).max())
     return model

@@ -15,7 +15,7 @@ onnx: Any = require("onnx", "onnx")
 _LARGEST_FILE = 2**31 - 1
 
 
-class GraphRunner:
+class OnnxSession:
     """Runs a graph on a batch of any size, even if the graph's own batch size is fixed."""
 
     def __init__(self, model: Any, device: str | None = "cpu") -> None:

@@ -44,8 +44,8 @@ class OnnxBackbone(Backbone):
         return f"{digest.hexdigest()[:20]}-{rest.hexdigest()[:20]}"
 
     @cached_property
-    def _session(self) -> graphs.GraphRunner:
-        return graphs.GraphRunner(self.model, self.device)
+    def _session(self) -> graphs.OnnxSession:
+        return graphs.OnnxSession(self.model, self.device)
 
     @cached_property
     def _leaks(self) -> bool:
@@ -110,7 +110,7 @@ class OnnxBackend(Backend):
             labels = row_labels(labels, trial, list(map(str, range(len(trial)))))
         for rows, tail in [(head, self.tail), (trial, self.tail.grown(trial, labels))]:
             model, output = tail.to_logits()
-            logits = graphs.GraphRunner(model)(probe, output)
+            logits = graphs.OnnxSession(model)(probe, output)
             if not reproduces(rows, features, logits, tolerance):
                 raise ModelError(
                     f"Cannot extend {self.origin}: its outputs are not its features times the "

@@ -52,7 +52,7 @@ def _convert(module: nn.Module, preprocessor: Preprocessor, dynamo: bool) -> Any
             )
             model = graphs.onnx.load_from_string(file.getvalue())
         _forget_sources(model.graph)
-        session = graphs.GraphRunner(model)
+        session = graphs.OnnxSession(model)
         for batch in _trials(preprocessor):
             expected = module(*map(torch.as_tensor, batch.values())).numpy()
             error = np.linalg.norm(session(batch, "features") - expected)
