@@ -3,6 +3,9 @@
 import contextlib
 import hashlib
 import json
+import os
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +17,8 @@ import onnxruntime
 import timm
 import torch
 import transformers
+from click.testing import CliRunner
+from PIL import Image
 from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -21,12 +26,16 @@ from sklearn.preprocessing import StandardScaler
 
 import classgraft as cg
 from classgraft.backends import ImagePreprocessing
+from classgraft.backends.keras.layers import keras
+from classgraft.backends.ultralytics.checkpoints import library
+from classgraft.cli import main
 from tests import models
 from tests.models import CLASSES, INTENTS, SIZE, TEXTS
 
 IMAGES = models.images()
 #: With a comma, a quote, a slash and another script. It sorts between the known classes.
 NEW = 'red, "panda"/小熊猫'
+COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 ONNX_STEPS = ImagePreprocessing(36, (SIZE, SIZE))
 
 
@@ -39,6 +48,44 @@ def vectors(names):
 def extended(source, **options):
     known = cg.load(source, **options).classes
     return cg.load(source, knowledge=vectors(known), **options).add(vectors([NEW]))
+
+
+def coloured_folders(folder, colours):
+    """Write a folder of noisy images for each colour, and return their paths."""
+    random = np.random.default_rng(0)
+    for name, colour in colours.items():
+        (folder / name).mkdir(parents=True)
+        for number in range(6):
+            pixels = np.clip(random.normal(colour, 20, (SIZE, SIZE, 3)), 0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / name / f"{number}.png")
+    return sorted(folder.glob("*/*.png"))
+
+
+def add_and_refine(source, out, folder, *options):
+    """Add `yellow` to a model of `COLOURS` with the command. Returns some yellow images."""
+    yellow = coloured_folders(folder / "examples", {"yellow": (220, 220, 30)})
+    coloured_folders(folder / "examples", COLOURS)
+    encoder = models.encoder_folder(folder / "encoder")
+    for command in (
+        ["add", source, "--class", "yellow", "--encoder", encoder, *options],
+        ["refine", out, folder / "examples"],
+    ):
+        result = CliRunner().invoke(main, [*map(str, command), "-o", str(out)])
+        assert result.exit_code == 0, result.output
+    return yellow
+
+
+def python(script, folder, **variables):
+    """Run a script in a process of its own, and return the last line that it prints, as JSON."""
+    run = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=folder,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stderr
+    return json.loads(run.stdout.splitlines()[-1])
 
 
 @dataclass
@@ -144,6 +191,61 @@ def _onnx(folder):
     return Case(path, onnx.load(path), IMAGES, onnx_outputs, onnx_reload, options=options)
 
 
+def keras_model(classes=CLASSES, activation=None):
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    steps = [layers.Rescaling(1 / 255), layers.Conv2D(12, 3), layers.BatchNormalization()]
+    steps += [layers.ReLU(), layers.GlobalAveragePooling2D(), layers.Dropout(0.5)]
+    head = layers.Dense(len(classes), activation, bias_initializer="random_normal")
+    return keras.Sequential([keras.Input((SIZE, SIZE, 3)), *steps, head])
+
+
+def keras_outputs(model, scale=1):
+    pixels = [image.resize((SIZE, SIZE), Image.Resampling.BILINEAR) for image in IMAGES]
+    return model.predict(scale * np.array(pixels, np.float32), verbose=0)
+
+
+def _keras(folder, suffix=None):
+    def reload(saved):
+        model = keras.saving.load_model(saved / f"model{suffix or '.keras'}", compile=False)
+        return model, (saved / "labels.txt").read_text("utf-8").splitlines()
+
+    source = folder / f"tiny{suffix}" if suffix else keras_model()
+    if suffix:
+        keras_model().save(source)
+    return Case(source, keras_model(), IMAGES, keras_outputs, reload, options={"classes": CLASSES})
+
+
+def yolo(path):
+    """Save a small classifier as Ultralytics' trainer does, in half precision, and open it."""
+    from ultralytics.nn.tasks import ClassificationModel
+
+    layers = [[-1, 1, "Conv", [8, 9, 8]], [-1, 1, "C2f", [8, True]], [-1, 1, "Conv", [8, 3, 4]]]
+    config = {"nc": len(CLASSES), "backbone": layers, "head": [[-1, 1, "Classify", ["nc"]]]}
+    model = models.seeded(lambda: ClassificationModel(config, verbose=False))
+    model.names = dict(enumerate(CLASSES))
+    torch.save({"model": model.half(), "train_args": {"task": "classify", "imgsz": SIZE}}, path)
+    return library().YOLO(path)
+
+
+@torch.no_grad()
+def yolo_logits(model):
+    from ultralytics.data.augment import classify_transforms
+
+    images = torch.stack([classify_transforms(SIZE)(image) for image in IMAGES])
+    return model.model.eval()(images)[1].numpy()
+
+
+def _yolo(folder, live=False):
+    def reload(saved):
+        model = library().YOLO(saved / "model.pt")
+        return model, list(model.names.values())
+
+    library()
+    source = yolo(folder / "best.pt") if live else folder / "best.pt"
+    return Case(source, yolo(folder / "best.pt"), IMAGES, yolo_logits, reload)
+
+
 def _sklearn(make):
     rows, labels = models.features()
 
@@ -225,6 +327,11 @@ FAMILIES = {
     ),
     "torch module": _module,
     "onnx": _onnx,
+    "keras live": _keras,
+    "keras file": lambda folder: _keras(folder, ".keras"),
+    "keras h5": lambda folder: _keras(folder, ".h5"),
+    "ultralytics live": lambda folder: _yolo(folder, live=True),
+    "ultralytics file": _yolo,
     "sklearn": lambda folder: _sklearn(LogisticRegression),
     "sklearn pipeline": lambda folder: _sklearn(
         lambda: make_pipeline(StandardScaler(), LogisticRegression())

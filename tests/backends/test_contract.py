@@ -47,7 +47,10 @@ def test_the_native_model_is_the_same_kind_with_one_more_class(case, grafted):
     native = grafted.native()
     assert type(native) is type(case.original)
     assert_allclose(case.logits(native), grafted.scores(case.inputs), atol=1e-5)
-    if isinstance(native, torch.nn.Module):
+    if hasattr(native, "get_weights"):  # Keras, whose state has other keys in each copy.
+        for grown, values in zip(native.get_weights(), case.original.get_weights(), strict=True):
+            assert_array_equal(grown[..., : values.shape[-1]], values)
+    elif isinstance(native, torch.nn.Module):
         for name, tensor in case.original.state_dict().items():
             grown = native.state_dict()[name]
             assert torch.equal(grown[: len(tensor)] if grown.ndim else grown, tensor)

@@ -50,6 +50,8 @@ FAMILIES = (
     Family("setfit", "setfit.models", "setfit", marker="model_head.pkl"),
     Family("transformers", "transformers.models", "transformers", key="model_type"),
     Family("timm", "timm.models", "timm", key="architecture"),
+    Family("keras", "keras.models", "keras", (".keras", ".h5", ".hdf5")),
+    Family("ultralytics", "ultralytics.models", "ultralytics", (".pt",)),
     Family("torch", "pytorch.modules", "torch"),
     Family("sklearn", "sklearn.models", "sklearn"),
     Family("onnx", "onnx.models", "onnx", (".onnx",)),

@@ -47,6 +47,8 @@ class ImagePreprocessing:
             steps = [f"resize to {self.resize[1]}x{self.resize[0]} ({self.interpolation})"]
         if self.resize != self.crop:
             steps.append(f"centre crop {width}x{height}")
+        if not any(self.mean) and np.allclose(self.std, 1 / 255):
+            return ", ".join([*steps, "pixels from 0 to 255"])
         mean, std = (" ".join(f"{v:.4g}" for v in values) for values in (self.mean, self.std))
         return ", ".join([*steps, f"mean {mean}", f"std {std}"])
 
