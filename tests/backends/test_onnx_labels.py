@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import onnxruntime
+import pandas
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import StringTensorType
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -16,7 +18,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 import classgraft as cg
@@ -116,6 +118,22 @@ def test_numbers_stay_numbers_through_a_save(tmp_path):
     extended(graph, classes=CLASSES).save(tmp_path / "a.onnx")
     again = cg.load(tmp_path / "a.onnx").add(vectors(["zebra"]))
     assert list(outputs(again.native(), ROWS)[1][0]) == [2, 3, 5, 7, 11, 13, 14, 15]
+    again.remove([CLASSES[1], CLASSES[5], NEW]).save(tmp_path / "b.onnx")
+    cg.load(tmp_path / "b.onnx").merge(CLASSES[2:4], into="flower").save(tmp_path / "c.onnx")
+    assert list(outputs(cg.load(tmp_path / "c.onnx").native(), ROWS)[1][0]) == [2, 5, 11, 14]
+
+
+@pytest.mark.parametrize("unknown", ["ignore", "error"])
+def test_a_graph_with_an_input_for_each_column_reads_tables(unknown, tmp_path):
+    shops = np.resize(np.array(["north", "south"], object), len(ROWS))
+    table = pandas.DataFrame({"size": np.float32(ROWS[:, 0]), "shop": shops}).astype({"shop": "O"})
+    encoder = OneHotEncoder(handle_unknown=unknown)
+    steps = make_column_transformer((StandardScaler(), ["size"]), (encoder, ["shop"]))
+    pipeline = make_pipeline(steps, LogisticRegression()).fit(table, LABELS)
+    extended(to_onnx(pipeline, table[:1])).save(tmp_path / "out.onnx")
+    model = cg.load(tmp_path / "out.onnx").refine(table[:3], [NEW] * 3)
+    scores = model.scores(table.iloc[:, ::-1])
+    assert_allclose(scores[:, :-1], pipeline.decision_function(table), atol=1e-5)
 
 
 def test_a_text_pipeline_reads_texts(tmp_path):

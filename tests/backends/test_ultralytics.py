@@ -98,5 +98,5 @@ def test_a_damaged_file_and_another_task_are_named(live, tmp_path):
     (tmp_path / "cut.pt").write_bytes((tmp_path / "best.pt").read_bytes()[:20_000])
     with pytest.raises(cg.ClassgraftError, match=r"cut\.pt .*damaged"):
         cg.load(tmp_path / "cut.pt")
-    with pytest.raises(cg.ClassgraftError, match="task 'segment'"):
+    with pytest.raises(cg.ClassgraftError, match="for the task 'segment'"):
         cg.load(library().YOLO("yolo11n-seg.yaml"))

@@ -46,7 +46,7 @@ def read_file(path: Path) -> KerasFile:
     else:
         with h5py.File(io.BytesIO(content)) as file:
             about = dict(file.attrs)
-        if not (config := about.get("model_config")):
+        if not (config := about.get("model_config", b"")):
             raise ModelError(f"{path} holds weights alone. Save the model with model.save().")
     json.loads(config, object_hook=lambda layer: _refuse_code(layer, path))
     is_legacy = int(np.array(about.get("keras_version", "2"), str).item()[0]) < 3

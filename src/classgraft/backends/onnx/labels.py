@@ -59,7 +59,7 @@ def _merge_columns(model: Any, zip_map: Any, labels: list[Any]) -> list[Any]:
     if (earlier := graphs.producer(model, zip_map.input[0])).name == MERGE:
         zip_map.input[0] = earlier.input[0]
     if len(distinct) < len(labels):
-        members = np.float32([[label == other for other in distinct] for label in labels])
+        members = np.eye(len(distinct), dtype=np.float32)[list(map(distinct.index, labels))]
         zip_map.input[0] = graphs.append(model, "MatMul", zip_map.input[0], members, name=MERGE)
         # A node must come after the one that it reads.
         model.graph.node.sort(key=lambda node: node.op_type == "ZipMap")

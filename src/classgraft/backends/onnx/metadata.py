@@ -17,7 +17,7 @@ from classgraft.backends.onnx import graphs
 from classgraft.backends.options import FOR_IMAGES, Options
 from classgraft.backends.preprocessing.base import Preprocessor
 from classgraft.backends.preprocessing.images import PlainImages, Preprocessed
-from classgraft.backends.preprocessing.rows import Rows
+from classgraft.backends.preprocessing.rows import Columns, Rows
 from classgraft.backends.preprocessing.steps import ImagePreprocessing, unnormalised
 from classgraft.backends.preprocessing.tokens import RawTexts, Tokens, Untokenized, from_tokenizer
 from classgraft.backends.pretrained import load_processor
@@ -82,6 +82,9 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
     if len(values) == 1 and graphs.dtype(values[0]).kind == "O":
         options.refuse("a graph that reads texts itself", *FOR_IMAGES, "preprocess")
         return RawTexts(name, (1,) * len(sides))
+    if len(values) > 1 and not is_text and all(graphs.shape(v)[1:] == [1] for v in values):
+        options.refuse("a graph that reads a table", *FOR_IMAGES, "preprocess")
+        return Columns({value.name: graphs.dtype(value) for value in values})
     if preprocess is None and not options.given(*FOR_IMAGES):
         if steps := noted.get(STEPS):
             return _from_json(json.loads(steps), name)

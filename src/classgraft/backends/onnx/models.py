@@ -19,6 +19,7 @@ from classgraft.backends.options import Options
 from classgraft.backends.preprocessing.base import Preprocessor
 from classgraft.backends.preprocessing.padding import leaks_padding, without_padding
 from classgraft.backends.proof import reproduces, with_trial_rows
+from classgraft.backends.tasks import unsupported
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -70,6 +71,9 @@ class OnnxBackend(Backend):
     def __init__(self, model: Any, origin: str, options: Options, folder: Path | None) -> None:
         options.refuse("an ONNX model", "arch")
         self.origin = origin
+        noted = graphs.read_metadata(model)
+        if "imgsz" in noted and noted.get("task", "classify") != "classify":
+            raise unsupported(f"the task {noted['task']!r}", origin)
         self.tail = find_tail(model, origin)
         self.precision = self.tail.precision
         self.labels = self.first_labels = self.tail.labels
@@ -77,7 +81,7 @@ class OnnxBackend(Backend):
             # A saved graph may lack retired rows, whose numbers must not be given out again.
             self.first_labels = first = np.array(options.saved["labels"])
             self.labels = np.r_[first[options.saved["own_rows"]], first.max()]
-        is_ours = metadata.STEPS in graphs.read_metadata(model)
+        is_ours = metadata.STEPS in noted
         config = {} if is_ours else metadata.config_beside(folder)
         self.preprocessor = metadata.read_preprocessor(model, options, folder if config else None)
         features = self.tail.to_features()
@@ -91,7 +95,7 @@ class OnnxBackend(Backend):
         multi_label = (
             options.multi_label
             or head.multi_label
-            or graphs.read_metadata(model).get("multi_label") == "true"
+            or noted.get("multi_label") == "true"
             or config.get("problem_type") == "multi_label_classification"
         )
         own = metadata.own_names(model, config, self.tail.labels)

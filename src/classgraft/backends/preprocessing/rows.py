@@ -43,3 +43,22 @@ class Rows(Preprocessor):
 
     def to_json(self) -> dict[str, Any]:
         return {"rows": self.row_width, "columns": self.columns}
+
+
+class Columns(Rows):
+    """For a model with an input for each column of a table, of the dtype that `kinds` gives it."""
+
+    def __init__(self, kinds: dict[str, Any]) -> None:
+        super().__init__(len(kinds), list(kinds), dtype=object)
+        self.kinds = kinds
+        self.description = f"none: inputs are tables with the columns {', '.join(kinds)}"
+
+    def __call__(self, inputs: Any) -> Batch:
+        columns = np.hsplit(super().__call__(inputs)[self.name], self.row_width)
+        try:
+            return {
+                name: values.astype(str if kind.hasobject else kind)
+                for (name, kind), values in zip(self.kinds.items(), columns, strict=True)
+            }
+        except (TypeError, ValueError) as error:
+            raise InputError(f"A column of numbers holds something else: {error}") from error

@@ -101,6 +101,7 @@ class _Record:
     """What a pickle asked for: to call `name` with `arguments`, and give the result `state`."""
 
     name: str
+    arguments: tuple[Any, ...] = ()
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
@@ -142,7 +143,7 @@ def _built(value: Any, made: dict[int, Any]) -> Any:
         return made.setdefault(id(value), type(value)([_built(item, made) for item in value]))
     if not isinstance(value, _Record):
         raise ValueError(f"it refers to {getattr(value, 'name', value)}.")
-    name, arguments = value.name, getattr(value, "arguments", ())
+    name, arguments = value.name, value.arguments
     if name.startswith(_LOSSES):
         return None
     if name.startswith("pathlib."):
@@ -153,11 +154,11 @@ def _built(value: Any, made: dict[int, Any]) -> Any:
         return _named(_INTERPOLATION)[arguments[1]]
     if name == "builtins.getattr" and arguments[1] in ("forward", "forward_fuse"):
         return getattr(_built(arguments[0], made), arguments[1])  # A fused layer's own method.
-    kind = _named(name) if name.startswith(_LAYERS) or name in _PLAIN_OBJECTS else None
+    kind: Any = _named(name) if name.startswith(_LAYERS) or name in _PLAIN_OBJECTS else None
     is_layer = isinstance(kind, type) and issubclass(kind, nn.Module)
     if arguments or not (is_layer or name in _PLAIN_OBJECTS):
         raise ValueError(f"it calls {name}.")
-    made[id(value)] = built = kind.__new__(kind)  # type: ignore[union-attr]
+    made[id(value)] = built = kind.__new__(kind)
     state = _built(getattr(value, "state", {}), made)
     (built.__setstate__ if is_layer else vars(built).update)(state)
     return built

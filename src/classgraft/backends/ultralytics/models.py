@@ -18,6 +18,7 @@ from classgraft.backends.preprocessing.images import PlainImages
 from classgraft.backends.preprocessing.steps import unnormalised
 from classgraft.backends.preprocessing.transforms import from_transform
 from classgraft.backends.pytorch.models import TorchBackend
+from classgraft.backends.tasks import unsupported
 from classgraft.backends.ultralytics import checkpoints
 from classgraft.core.head import Head
 from classgraft.errors import ModelError
@@ -54,7 +55,7 @@ class UltralyticsBackend(TorchBackend):
         model = checkpoint["model"]
         if type(model).__name__ != "ClassificationModel":
             task = checkpoints.library().nn.tasks.guess_model_task(model)
-            raise ModelError(f"{origin} has the task {task!r}, which classgraft does not support.")
+            raise unsupported(f"the task {task!r}", origin)
         arguments = dict(checkpoint.get("train_args") or {})
         own = arguments.get("imgsz") or _own_size(model)
         size = options.image_size or own or checkpoints.library().utils.DEFAULT_CFG.imgsz
