@@ -21,7 +21,8 @@ def edited(backend, kept, added=1):
     """Return the head with the rows in `kept`, and `added` new ones."""
     random = np.random.default_rng(0)
     rows = 0.1 * random.standard_normal((added, backend.head.width))
-    return backend.head.extended(rows, random.random(added) * backend.head.has_bias, kept)
+    bias = random.random(added) * backend.head.has_bias
+    return backend.head.extended(*map(backend.representable, (rows, bias)), kept)
 
 
 def saved_again(backend, head, names, folder):

@@ -23,7 +23,7 @@ from sklearn.svm import LinearSVC
 
 import classgraft as cg
 from classgraft.backends.options import Options
-from classgraft.backends.registry import open_with
+from classgraft.backends.registry import open_model
 from tests import models
 from tests.backends.families import NEW, extended, vectors
 from tests.models import CLASSES, INTENTS, TEXTS
@@ -94,7 +94,7 @@ def test_the_graph_gives_the_label_that_classgraft_predicts(form, classes, tmp_p
 @pytest.mark.parametrize("labels", [LABELS, NUMBERS], ids=["texts", "numbers"])
 def test_retired_and_merged_rows(form, labels):
     graph = converted(form, ROWS, labels)
-    backend = open_with(graph, Options(classes=CLASSES))
+    backend = open_model(graph, Options(classes=CLASSES))
     head = backend.head.extended(np.zeros((1, backend.head.width)), np.full(1, -1e3), [1, 2, 4])
     edited = backend.native(head, ["both", "other", "both", NEW])
     merged, other = ("both", "other") if labels is LABELS else (3, 5)
@@ -105,7 +105,7 @@ def test_retired_and_merged_rows(form, labels):
     if isinstance(scores[0], dict):
         assert set(scores[0]) == {merged, other, NEW if labels is LABELS else 14}
         assert_allclose([sum(chances.values()) for chances in scores], 1, atol=1e-5)
-        again = open_with(edited, Options())
+        again = open_model(edited, Options())
         assert_array_equal(again.head.weights, head.weights)
         parted = again.native(replace(again.head, own_rows=None), list("abcd"))
         assert len(outputs(parted, ROWS)[1][0]) == (4 if labels is LABELS else 3)

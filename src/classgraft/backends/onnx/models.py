@@ -104,7 +104,7 @@ class OnnxBackend(Backend):
 
     def _prove(self, backbone: OnnxBackbone, head: Head) -> None:
         probe = self.preprocessor.probe()
-        features = backbone._session(probe, "features")
+        features = _probed(copy.deepcopy(backbone.model), "features", probe)
         if metadata.is_channels_last(self.tail.model):
             probe = {name: values.transpose(0, 2, 3, 1) for name, values in probe.items()}
         tolerance = 1e-2 if self.precision == "float16" else 1e-5
@@ -113,9 +113,7 @@ class OnnxBackend(Backend):
         if labels is not None:
             labels = row_labels(labels, trial, list(map(str, range(len(trial)))))
         for rows, tail in [(head, self.tail), (trial, self.tail.grown(trial, labels))]:
-            model, output = tail.to_logits()
-            logits = graphs.OnnxSession(model)(probe, output)
-            if not reproduces(rows, features, logits, tolerance):
+            if not reproduces(rows, features, _probed(*tail.to_logits(), probe), tolerance):
                 raise ModelError(
                     f"Cannot extend {self.origin}: its outputs are not its features times the "
                     f"rows of its last linear layer, {describe(self.tail.nodes[0])}."
@@ -165,6 +163,14 @@ def read_backbone(folder: Path, device: str | None) -> Backbone:
         # Its features are those of the model that it was converted from.
         backbone.fingerprint = graphs.read_metadata(model)[_FINGERPRINT]
         return backbone
+
+
+def _probed(model: Any, output: str, probe: Batch) -> Array:
+    """Run a spare copy of a graph on made-up inputs, whose categories no encoder knows."""
+    for node in model.graph.node:
+        if node.op_type == "OneHotEncoder":
+            graphs.set_attribute(node, "zeros", 1)
+    return graphs.OnnxSession(model)(probe, output)
 
 
 def _take_channels_first(model: Any) -> None:
