@@ -1,138 +1,148 @@
-"""How many marks the studio's choice of images saves: python -m benchmarks.studio DATA
+"""What a class from the studio finds once it is saved: python -m benchmarks.studio DATA
 
-Each new class is added alone, and a simulated person marks inputs from half of the test rows
-by their true labels. Average precision is measured on the other half, which is never marked.
+Each class is added alone, by name. A simulated person answers the page's questions truthfully
+and saves. The saved model then predicts inputs that were not in the folder.
 """
 
 import argparse
+import csv
+import os
+import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import classgraft as cg
-from benchmarks.accuracy_dev import load_dev_task
-from benchmarks.tasks import Rows, Task, halves, load_task
-from classgraft.core.head import Array
-from classgraft.studio.gallery import Gallery
+from benchmarks.owners import models
+from benchmarks.paper.tables import print_table
+from classgraft.studio.actions import Studio
+from classgraft.studio.collection import Collection
+from classgraft.studio.session import resumed
 
-TASKS = ("grocery/resnet50/names_siglip2", "cub/resnet50/names_siglip2")
-MARKS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30)
-RANDOM_MARKS = (0, 5, 10, 20, 30, 50, 100, 200, 400)
-RANDOM_DRAWS = 2
-SHOWN = (0, 5, 10, 30)
-#: The targets, as points of average precision above that of the words alone.
-GAINS = (10, 20)
-
-
-def gallery_of(model: cg.Classifier, rows: Rows) -> tuple[Gallery, Rows]:
-    """A gallery ranks as `search` does. Also return the rows in its order, without copies."""
-    gallery = Gallery(model, len(rows))
-    gallery.extend(model.embed(rows.features))
-    return gallery, rows[np.array([gallery.position(row) for row in range(len(gallery))])]
-
-
-def average_precision(model: cg.Classifier, gallery: Gallery, positive: Array) -> float:
-    hits = positive[np.argsort(-gallery.standings(model).log_odds(model.added[0]))]
-    return 100 * float((hits.cumsum() / np.arange(1, len(hits) + 1))[hits].mean())
-
-
-def marked(model: cg.Classifier, rows: Rows, label: int) -> cg.Classifier:
-    [name], right = model.added, rows.labels == label
-    negatives = None if right.all() else {name: rows.features[~right]}
-    if right.any():
-        return model.refine(rows.features[right], name, negatives=negatives)
-    return model.refine(negatives=negatives)
+STOCK = "timm/resnet18.a1_in1k"
+#: ImageNet has these, and lacks the two lists after them.
+IN_IMAGENET = (
+    *("Banana", "Brown Cap Mushroom", "Cabbage", "Cucumber", "Granny Smith", "Lemon", "Orange"),
+    *("Pineapple", "Pomegranate", "Red Bell Pepper", "Zucchini"),
+)
+GROCERIES = (
+    *("Asparagus", "Avocado", "Mango", "Aubergine", "Carrots", "Garlic", "Kiwi", "Papaya"),
+    *("Peach", "Watermelon", "Vine Tomato"),
+)
+OTHER_GROCERIES = (
+    *("Ginger", "Leek", "Lime", "Passion Fruit", "Plum", "Red Beet", "Red Grapefruit"),
+    *("Satsumas", "Sweet Potato", "Cantaloupe", "Yellow Onion"),
+)
+#: The last three played no part in choosing the method or its constants.
+SETS = ("groceries", "intents", "other-groceries", "other-intents", "birds")
+SEEDS = 3
 
 
-def one_by_one(
-    model: cg.Classifier, gallery: Gallery, pool: Rows, label: int, rule: str
-) -> Iterator[cg.Classifier]:
-    """Yield the model at each of MARKS. The rule is `studio`, or `top` for the best match."""
-    [name], asked = model.added, []
-    for count in range(MARKS[-1] + 1):
-        if count in MARKS:
-            yield model
-        odds = gallery.standings(model).log_odds(name)
-        if rule == "studio":
-            [row] = gallery.next_to_mark(model, name, odds, 1)
-        else:
-            odds[asked] = -np.inf
-            row = odds.argmax()
-        asked.append(row)
-        model = marked(model, pool[row : row + 1], label)
+@dataclass(frozen=True)
+class Job:
+    """`folder` and `held_out` pair each path or text with its class."""
+
+    model: str
+    new: Sequence[str]
+    folder: list[tuple[str | Path, str]]
+    held_out: list[tuple[str | Path, str]]
 
 
-def at_random(model: cg.Classifier, pool: Rows, label: int, draw: int) -> Iterator[cg.Classifier]:
-    order = np.random.default_rng([draw, label]).permutation(len(pool))
-    for count in RANDOM_MARKS:
-        yield marked(model, pool[order[:count]], label) if count else model
+def drawn(data: Path, model: str, new: Sequence[str], counts: dict[str, int], seed: int) -> Job:
+    """Put so many inputs of each class in the folder. No training text is held out."""
+    with (data / "rows.csv").open(encoding="utf-8", newline="") as file:
+        lines = [line for line in csv.DictReader(file) if line.get("text") or line["image"]]
+    random, folder, held_out = np.random.default_rng(seed), [], []
+    for name, count in counts.items():
+        own = [line for line in lines if line["name"] == name]
+        own = [own[place] for place in random.permutation(len(own))]
+        is_fresh = [model == STOCK or line["split"] != "train" for line in own]
+        for turn, place in enumerate(np.argsort(is_fresh, kind="stable")):
+            pair = own[place].get("text") or data / own[place]["image"], name
+            if turn < count or is_fresh[place]:
+                (folder if turn < count else held_out).append(pair)
+    return Job(model, new, folder, held_out)
 
 
-def curves(task: Task, start: str, rules: list[str]) -> dict[str, Array]:
-    """For each rule, the average precision at each count of marks, averaged over classes."""
-    if start == "head":
-        base = cg.from_head(task.weights, task.bias, list(task.known), knowledge=task.known)
+def jobs(name: str, data: Path, work: Path, seed: int) -> Iterator[Job]:
+    if name.endswith("groceries"):
+        new = GROCERIES if name == "groceries" else OTHER_GROCERIES
+        counts = dict.fromkeys(new, 18) | dict.fromkeys(IN_IMAGENET, 12)
+        yield drawn(data / "grocery", STOCK, new, counts, seed)
+    elif name == "birds":
+        with (data / "cub" / "classes.csv").open(encoding="utf-8", newline="") as file:
+            birds = [line["name"] for line in csv.DictReader(file) if line["role"] == "new"][:41]
+        yield drawn(data / "cub", STOCK, birds[::4], dict.fromkeys(birds, 8), seed)
     else:
-        base = cg.fit(
-            task.train.features,
-            task.names(task.train),
-            knowledge=task.known,
-            shared_space=task.shared_space,
-        )
-    (gallery, pool), (unseen, test) = (gallery_of(base, rows) for rows in halves(task.test))
-    runs: dict[str, list[list[float]]] = {rule: [] for rule in rules}
-    for label, (name, vector) in enumerate(task.new.items(), task.n_known):
-        model, positive = base.add({name: vector}), test.labels == label
-        for rule in rules:
-            if rule == "random":
-                trials = [at_random(model, pool, label, draw) for draw in range(RANDOM_DRAWS)]
-            else:
-                trials = [one_by_one(model, gallery, pool, label, rule)]
-            runs[rule] += [
-                [average_precision(m, unseen, positive) for m in trial] for trial in trials
-            ]
-    return {rule: np.mean(results, axis=0) for rule, results in runs.items()}
+        unseen = [recipe for recipe in models.UNSEEN_MODELS if recipe.data_set == "banking77"]
+        for recipe in models.TEXT_MODELS if name == "intents" else unseen:
+            owned = models.owned(recipe, data, work)
+            known, new = owned.classes[: recipe.n_known], owned.classes[recipe.n_known :]
+            counts = dict.fromkeys(new, 18) | dict.fromkeys(known, 12)
+            yield drawn(data / "banking77", str(owned.folder), new, counts, seed)
 
 
-def marks_to_reach(target: float, counts: tuple[int, ...], curve: Array) -> str:
-    """Where the curve first crosses the target, along a straight line between measurements."""
-    if curve.max() < target:
-        return f"over {counts[-1]}"
-    after = int(np.argmax(curve >= target))
-    return f"{np.interp(target, curve[after - 1 : after + 1], counts[after - 1 : after + 1]):.1f}"
+def results(job: Job, answers: int, scratch: Path) -> Iterator[tuple[float, float, float]]:
+    """For each class, the percent that it finds, takes of the others, and is estimated to find."""
+    os.environ["CLASSGRAFT_DRAFTS"] = str(scratch / "drafts")
+    (folder := scratch / "folder").mkdir()
+    for number, (value, _) in enumerate(job.folder):
+        if isinstance(value, Path):
+            shutil.copyfile(value, folder / f"{number}{value.suffix}")
+        else:
+            (folder / f"{number}.txt").write_text(value, encoding="utf-8")
+    base = cg.load(job.model)
+    collection = Collection.read(base, folder)
+    for chunk in base.embed_each(collection.items):
+        collection.gallery.extend(chunk)
+    held_out = base.embed([value for value, _ in job.held_out])
+
+    for number, truth in enumerate(job.new):
+        name, saved = truth.lower(), scratch / f"model-{number}"
+        with resumed(job.model, folder, saved, lambda _: base) as session:
+            studio = Studio(session, collection)
+            page = studio.answer("add", {"name": name})["current"]
+            for _ in range(answers):
+                card = page["offered"][0]
+                right = job.folder[int(Path(card["label"]).stem)][1] == truth
+                mark = {"name": name, "key": card["key"], "right": right}
+                page = studio.answer("mark", mark)["current"]
+            studio.answer("save", {})
+        won = np.array([guess.name == name for guess in cg.load(saved).predict(held_out)])
+        is_own = np.array([label == truth for _, label in job.held_out])
+        estimate = page.get("finds") or np.nan
+        yield 100 * won[is_own].mean(), 100 * won[~is_own].mean(), 100 * estimate
+        shutil.rmtree(saved)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--tasks", nargs="+", default=TASKS)
-    parser.add_argument("--starts", nargs="+", default=["head", "fit"], choices=["head", "fit"])
-    rules = ["studio", "top", "random"]
-    parser.add_argument("--rules", nargs="+", default=rules, choices=rules)
-    parser.add_argument(
-        "--held-out", type=int, choices=range(4), metavar="FOLD", help="Known classes play new."
-    )
+    parser.add_argument("--work", type=Path, default=Path("build/owners"), help="keeps the models")
+    parser.add_argument("--only", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--answers", type=int, nargs="+", default=[15])
+    parser.add_argument("--seeds", type=int, default=SEEDS)
     options = parser.parse_args()
     warnings.simplefilter("ignore", cg.ClassgraftWarning)
 
-    header = ["Task", "Start", "Choice", *(f"AP at {count}" for count in SHOWN)]
-    header += [f"Marks to gain {gain}" for gain in GAINS]
-    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
-    for name in options.tasks:
-        if options.held_out is None:
-            task = load_task(options.data, name)
-        else:
-            with tempfile.TemporaryDirectory() as heads:
-                task = load_dev_task(options.data, name, options.held_out, Path(heads))
-        for start in options.starts:
-            for rule, curve in curves(task, start, options.rules).items():
-                counts = RANDOM_MARKS if rule == "random" else MARKS
-                cells = [name, start, rule, *(f"{curve[counts.index(n)]:.1f}" for n in SHOWN)]
-                cells += [marks_to_reach(curve[0] + gain, counts, curve) for gain in GAINS]
-                print(f"| {' | '.join(cells)} |", flush=True)
+    table = []
+    for name, answers in ((name, count) for name in options.only for count in options.answers):
+        runs = []
+        for seed in range(options.seeds):
+            for job in jobs(name, options.data, options.work, seed):
+                with tempfile.TemporaryDirectory() as scratch:
+                    runs += results(job, answers, Path(scratch))
+        finds, takes, estimates = np.transpose(runs)
+        errors = (estimates - finds)[~np.isnan(estimates)]
+        cells = [f"{finds.mean():.1f}", f"{takes.mean():.1f}", f"{np.mean(finds < 50):.0%}"]
+        cells += [f"{errors.mean():+.0f}, {abs(errors).mean():.0f}" if len(errors) else "none"]
+        table.append([name, str(len(runs)), str(answers), *cells])
+    header = ["Set", "Runs", "Answers", "Finds, %", "Takes, %", "Runs under half"]
+    print_table([*header, "Estimate's bias, error"], table)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """How long a mark takes in a large folder: python -m benchmarks.studio_latency DATA
 
-A real server ranks noisy copies of real features under a 1000 x 2048 head. The time runs
-from sending the mark to having the whole answer, and includes writing the mark to disk.
+A real server ranks noisy copies of real features, 2,048 wide. The time runs from sending the mark
+to having the whole answer, and includes writing the mark to disk.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import numpy as np
 
 import classgraft as cg
-from benchmarks.tasks import Rows, load_task
+from benchmarks.tasks import Rows, Task, load_task
 from classgraft.readers.inputs import Item
 from classgraft.studio import server
 from classgraft.studio.actions import Studio
@@ -30,7 +30,8 @@ from classgraft.studio.session import Session
 
 TASK = "imagenet+cub/resnet50/names_siglip2"
 CHUNK = 2000
-MARKS = 40
+MARKS = 20
+HEADS = ("imagenet", "trained", "fit")
 
 
 def thousand_classes(data: Path) -> cg.Classifier:
@@ -39,6 +40,18 @@ def thousand_classes(data: Path) -> cg.Classifier:
     model = cg.from_head(task.weights, task.bias, list(task.known), knowledge=task.known)
     model = model.add(task.new)
     return cg.from_head(model.weights, model.bias, model.classes, knowledge=task.known | task.new)
+
+
+def head(kind: str, data: Path) -> tuple[cg.Classifier, Task]:
+    """`trained` holds its training data as examples, and `fit` was made from them."""
+    if kind == "imagenet":
+        return thousand_classes(data), load_task(data, TASK)
+    task = load_task(data, TASK.replace("imagenet+", ""))
+    examples = task.train.features, task.names(task.train)
+    if kind == "fit":
+        return cg.fit(*examples, knowledge=task.known), task
+    model = cg.from_head(task.weights, task.bias, list(task.known), knowledge=task.known)
+    return model.refine(*examples), task
 
 
 def copies(rows: Rows, count: int) -> Iterator[cg.Embedded]:
@@ -59,21 +72,24 @@ def ask(address: str, action: str, **fields: Any) -> dict[str, Any]:
 
 
 def seconds_per_mark(studio: Studio, labels: list[str]) -> list[float]:
-    """Answer the studio's own questions truthfully. Each input is named for its number."""
+    """Answer the studio's own questions truthfully. Each input is named for its number.
+
+    Every added class gets one mark before the timing starts.
+    """
     with server.listen(0) as listener:
         web, address = server.server(studio, listener), server.address(listener)
         thread = Thread(target=web.run, args=[[listener]], daemon=True)
         thread.start()
-        current, seconds = ask(address, "view")["current"], []
-        for _ in range(MARKS):
-            name, card = current["class"], current["offered"][0]
+        added, seconds = studio.session.work.model.added, []
+        for name in [*added, *[added[-1]] * MARKS]:
+            card = ask(address, "view", focus={"name": name})["current"]["offered"][0]
             right = labels[int(card["label"]) % len(labels)] == name
             start = time.perf_counter()
-            current = ask(address, "mark", name=name, key=card["key"], right=right)["current"]
+            ask(address, "mark", name=name, key=card["key"], right=right)
             seconds.append(time.perf_counter() - start)
         web.should_exit = True
         thread.join()
-    return seconds
+    return seconds[-MARKS:]
 
 
 def main() -> None:
@@ -81,26 +97,27 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--images", type=int, default=200_000)
     parser.add_argument("--added", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--heads", nargs="+", choices=HEADS, default=HEADS)
     options = parser.parse_args()
     warnings.simplefilter("ignore", cg.ClassgraftWarning)
 
-    task = load_task(options.data, TASK)
-    base = thousand_classes(options.data)
+    print("| Head | Known classes | Examples | Added classes | Median, s | Slowest, s |")
+    print("|---" * 6 + "|")
     items = [Item(str(number), Path(str(number))) for number in range(options.images)]
-    collection = Collection(base, Path(), items)
-    for chunk in copies(task.test, options.images):
-        collection.gallery.extend(chunk)
-
-    print(f"{len(collection.gallery):,} images, head {base.weights.shape}, {MARKS} marks\n")
-    print("| Added classes | Median, s | Slowest, s |\n|---|---|---|")
-    for count in options.added:
-        model = base.add(dict(list(task.new.items())[:count]))
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["CLASSGRAFT_DRAFTS"] = folder
-            with closing(Draft(TASK, Path(folder))) as draft:
-                studio = Studio(Session(model, Path(folder) / "model", draft, draft), collection)
-                seconds = seconds_per_mark(studio, task.names(task.test))
-        print(f"| {count} | {np.median(seconds):.2f} | {max(seconds):.2f} |", flush=True)
+    for kind in options.heads:
+        base, task = head(kind, options.data)
+        collection = Collection(base, Path(), items)
+        for chunk in copies(task.test, options.images):
+            collection.gallery.extend(chunk)
+        for count in options.added:
+            model = base.add(dict(list(task.new.items())[:count]))
+            with tempfile.TemporaryDirectory() as folder:
+                os.environ["CLASSGRAFT_DRAFTS"] = folder
+                with closing(Draft(TASK, Path(folder))) as draft:
+                    session = Session(model, Path(folder) / "model", draft, draft)
+                    seconds = seconds_per_mark(Studio(session, collection), task.names(task.test))
+            sizes = f"{kind} | {len(base.classes):,} | {len(base.state.marks):,} | {count}"
+            print(f"| {sizes} | {np.median(seconds):.2f} | {max(seconds):.2f} |", flush=True)
 
 
 if __name__ == "__main__":

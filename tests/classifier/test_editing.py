@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import classgraft as cg
+from classgraft.studio.revising import surveyed
 from tests.world import World
 
 
@@ -225,10 +226,13 @@ def edited(model, kind, step, random, world):
             return model.add_unknown(features, name=f"other {step}")
         case "balance" if model.catalog.grafted:
             return model.balance(0.5)
+        case "survey":
+            folder = random.standard_normal((72, 32)) + np.tile(world.weights[:6], (12, 1))
+            return surveyed(model, model.embed(folder), set(model.added))
     return model.refine(features, [one, two] * 3)
 
 
-KINDS = ["add", "rename", "remove", "merge", "split", "unknown", "refine", "balance"]
+KINDS = ["add", "rename", "remove", "merge", "split", "unknown", "refine", "balance", "survey"]
 
 
 @settings(max_examples=40)

@@ -14,8 +14,8 @@ def test_best_is_the_start_of_a_full_sort(values, count):
 
 
 @given(scores, st.sets(st.integers(0, 90)))
-def test_shortlist_is_the_most_doubtful_of_what_is_not_done(values, done):
-    expected = [row for row in np.argsort(abs(values), kind="stable") if row not in done]
+def test_shortlist_is_the_best_of_what_is_not_done(values, done):
+    expected = [row for row in np.argsort(-values, kind="stable") if row not in done]
     assert selection.shortlist(values, list(done)).tolist() == expected[: selection.SHORTLIST]
 
 
@@ -28,7 +28,7 @@ def test_picks_are_distinct_and_a_longer_list_starts_the_same(size, n_marked, co
     assert selection.most_instructive(candidates, marked, count + 1).tolist()[:count] == picks
 
 
-def test_the_most_doubtful_comes_first_unless_its_twin_is_marked():
+def test_the_most_promising_comes_first_unless_its_twin_is_marked():
     candidates = np.eye(20)
     assert selection.most_instructive(candidates, candidates[:0], 2).tolist() == [0, 1]
     assert selection.most_instructive(candidates, candidates[:1] + 0.01, 2).tolist() == [1, 2]

@@ -310,7 +310,8 @@ class Classifier:
             state = replace(state, catalog=state.catalog.worded(words))
         state = teaching.with_late_classes(state, words)
         state = supplying.supplied(self._backend, state, self.embedder)
-        return replace(self, state=state, _words=words, _rows=synthesize(self.known_head, state))
+        rows = synthesize(self.known_head, state, self._rows)
+        return replace(self, state=state, _words=words, _rows=rows)
 
     def embed(self, inputs: Any) -> Embedded:
         """Return the backbone's features, which every method accepts in place of the inputs."""

@@ -8,8 +8,8 @@ from classgraft.core.evidence import Grafts
 from classgraft.core.head import Array, Head, unit
 
 SHORTLIST = 50
-#: What likeness to a marked input costs, in e-folds of rank. Chosen on held-out known classes.
-NOVELTY = 8.0
+#: What likeness to a marked input costs, in e-folds of rank.
+NOVELTY = 4.0
 
 
 def best(scores: Array, count: int) -> Array:
@@ -20,17 +20,17 @@ def best(scores: Array, count: int) -> Array:
     return rows[np.argsort(-scores[rows], kind="stable")][:count]
 
 
-def shortlist(log_odds: Array, done: Sequence[int]) -> Array:
-    """The positions that are nearest to even odds and not `done`, the most doubtful first."""
-    rows = best(-np.abs(log_odds), SHORTLIST + len(done))
+def shortlist(scores: Array, done: Sequence[int]) -> Array:
+    """The positions of the highest scores that are not `done`, highest first."""
+    rows = best(scores, SHORTLIST + len(done))
     return rows[~np.isin(rows, done)][:SHORTLIST]
 
 
 def most_instructive(candidates: Array, marked: Array, count: int) -> Array:
-    """Pick up to `count` of `candidates` (n, features), which come most doubtful first.
+    """Pick up to `count` of `candidates` (n, features), which come most promising first.
 
-    A doubtful input teaches more than a sure one, but little if it looks like an input that
-    is `marked` (m, features) already, or was picked before it.
+    One teaches little if it looks like an input that is `marked` (m, features) already, or was
+    picked before it.
     """
     if not len(candidates):
         return np.empty(0, int)

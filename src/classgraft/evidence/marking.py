@@ -22,7 +22,8 @@ def with_examples(
 ) -> State:
     marks = marks_of(state, examples, rows)
     if not multi_label:
-        right = state.marks.take(~state.marks.wrong).joined(marks)
+        is_near = state.marks.near(marks, embedder.tolerance)
+        right = state.marks.take(is_near & ~state.marks.wrong).joined(marks)
         inputs = identities(right.features, right.keys, embedder.tolerance)
         labels_of = np.bincount(np.unique(np.c_[inputs, right.labels], axis=0)[:, 0])
         torn = labels_of[inputs[-len(marks) :]] > 1
@@ -74,8 +75,8 @@ def without_inputs(state: State, embedder: Embedder, inputs: Inputs) -> State:
         found[are_held] = True
         return held.take(~dropped)
 
-    held = state.marks, state.pool, state.lesson, state.regulars
-    marks, pool, lesson, regulars = map(without, held)
+    held = state.marks, state.pool, state.lesson, state.regulars, state.survey
+    marks, pool, lesson, regulars, survey = map(without, held)
     if guesses := state.guesses:
         rows = state.transform(given.features)
         guesses = without(
@@ -96,7 +97,7 @@ def without_inputs(state: State, embedder: Embedder, inputs: Inputs) -> State:
         )
         state = state.untuned(set(range(len(state.catalog.entries))))
     state = replace(state, pool=pool or None, lesson=lesson or None, guesses=guesses or None)
-    return replace(state, regulars=regulars).marked(marks)
+    return replace(state, regulars=regulars, survey=survey or None).marked(marks)
 
 
 def marks_of(state: State, embedded: Embedded, rows: Array | int, *, wrong: bool = False) -> Marks:

@@ -49,22 +49,34 @@ class Marks:
         pairs = zip(vars(self).values(), vars(later).values(), strict=True)
         return Marks(*map(np.concatenate, pairs))
 
+    def near(self, given: "Marks", tolerance: float) -> Array:
+        """Whether each mark may be on one of the `given` inputs. `identities` then decides."""
+        from scipy.spatial import KDTree
+
+        reach = 2 * (tolerance + 1e-6) * np.linalg.norm(given.features, axis=1).max(initial=0)
+        # A few features rule out nearly all, and reading them all would take longer than the rest.
+        ours, theirs = (_shadows(marks.features[:, :64]) for marks in (self, given))
+        apart = KDTree(theirs).query(ours, p=np.inf)[0]
+        return (apart <= reach) | (places(self.keys, given.keys) >= 0)
+
     def updated(self, later: "Marks", tolerance: float, *, exclusive: bool = True) -> "Marks":
         """Add `later` marks. Each replaces the earlier ones that it repeats or contradicts.
 
         Where classes are `exclusive`, an input's new class contradicts its old one.
         """
-        both = self.joined(later)
+        both, is_near = self.joined(later), self.near(later, tolerance)
+        open_rows = np.flatnonzero(np.r_[is_near, np.ones(len(later), bool)])
         label_of: dict[int, int] = {}
         standing: dict[tuple[int, int], int] = {}
-        inputs = identities(both.features, both.keys, tolerance).tolist()
-        for row, (item, label) in enumerate(zip(inputs, both.labels.tolist(), strict=True)):
+        inputs = identities(both.features[open_rows], both.keys[open_rows], tolerance).tolist()
+        for row, item in zip(open_rows.tolist(), inputs, strict=True):
+            label = int(both.labels[row])
             if item in label_of and (not both.wrong[row] or label_of[item] == label):
                 del standing[item, label_of.pop(item)]
             if exclusive and not both.wrong[row]:
                 label_of[item] = label
             standing[item, label] = row
-        rows = np.fromiter(standing.values(), np.int64)
+        rows = np.r_[np.flatnonzero(~is_near), np.fromiter(standing.values(), np.int64)]
         # One order, whatever the order of arrival, keeps even the rounding of sums the same.
         return both.take(rows[np.lexsort((both.labels[rows], *both.keys[rows].T))])
 
@@ -93,7 +105,7 @@ def identities(features: Array, keys: Array, tolerance: float) -> Array:
         return numbers
     distinct = features[first]
     # Rows that are close have close shadows, so sorting on a shadow spares comparing all pairs.
-    shadows = distinct @ unit(np.random.default_rng(0).standard_normal((4, features.shape[1]))).T
+    shadows = _shadows(distinct)
     order = np.argsort(shadows[:, 0])
     shadows, reach = shadows[order], tolerance * np.linalg.norm(distinct, axis=1)[order]
     starts = np.searchsorted(shadows[:, 0], shadows[:, 0] - reach)
@@ -106,6 +118,11 @@ def identities(features: Array, keys: Array, tolerance: float) -> Array:
                 merged[order[place]] = merged[other]
                 break
     return merged[numbers]
+
+
+def _shadows(features: Array) -> Array:
+    probes = unit(np.random.default_rng(0).standard_normal((4, features.shape[1])))
+    return features @ probes.T.astype(features.dtype)
 
 
 def digests(features: Array) -> Array:

@@ -15,6 +15,8 @@ from classgraft.evidence.marks import KEY_BYTES, Marks, places, salted
 #: Rows come from this many unlabelled inputs. A third as many again wait behind them, so that
 #: forgetting one brings in the input that would have had its place.
 POOL_USED = 3072
+#: A smaller survey says too little about a threshold, and leaves its classes to `auto`.
+LEAST_SURVEY = 64
 Labelled = TypeVar("Labelled", Marks, Guesses)
 
 
@@ -28,11 +30,13 @@ class Recipe:
     """How one added row is made: by the default method, unless one of these is set.
 
     `lasso` asks for the paper's mapping. `tuned` is a row that gradient steps gave, with its bias
-    last, which evidence alone cannot make again.
+    last, which evidence alone cannot make again. A `propagated` row comes from its marks and
+    the survey.
     """
 
     lasso: Lasso | None = None
     tuned: Array | None = None
+    propagated: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +66,8 @@ class State:
     regulars: Marks | None = None
     #: The points that "unknown" may cost them.
     max_known_loss: float = 0.0
+    #: A sample of the folders that the studio was opened on. Only propagated rows read it.
+    survey: Marks | None = None
     salt: bytes = field(default_factory=lambda: secrets.token_bytes(KEY_BYTES))
 
     def salted(self, digests: Array) -> Array:
@@ -71,7 +77,7 @@ class State:
     @property
     def holds_inputs(self) -> bool:
         """Whether any features come from the user's own inputs."""
-        return any([self.marks, self.pool, self.lesson, self.guesses, self.regulars])
+        return any([self.marks, self.pool, self.lesson, self.guesses, self.regulars, self.survey])
 
     @property
     def pool_size(self) -> int:
@@ -81,6 +87,10 @@ class State:
     @property
     def pool_room(self) -> int:
         return self.pool_size * 4 // 3
+
+    @property
+    def survey_size(self) -> int:
+        return self.pool_size // 4
 
     def evidence(self, known: Head, parent: int | None = None) -> Evidence:
         """What the grafted rows rest on or, given a `parent` row, its children."""
@@ -134,7 +144,7 @@ class State:
 
     @cached_property
     def methods(self) -> list[str]:
-        """Name what makes each added row: `auto`, `paper`, `split`, `unknown` or `fine-tuned`."""
+        """What makes each added row: auto, paper, propagation, split, unknown or fine-tuned."""
         taught = set(self.marks.labels.tolist())
         if self.guesses:
             taught.update(self.guesses.labels.tolist())
@@ -143,6 +153,8 @@ class State:
             # The Lasso reads no examples, so refining its row hands the class to `auto`.
             by_lasso = recipe.lasso is not None and row not in taught
             untuned, entry = "paper" if by_lasso else "auto", self.catalog.entries[row]
+            if recipe.propagated and len(self.survey or ()) >= LEAST_SURVEY:
+                untuned = "propagation"
             if entry.is_unknown or entry.parent is not None:
                 untuned = "unknown" if entry.is_unknown else "split"
             methods.append(untuned if recipe.tuned is None else "fine-tuned")
@@ -175,11 +187,13 @@ class State:
         numbers = np.full(len(catalog.entries), -1)
         numbers[kept] = np.arange(len(kept))
         numbers[list(catalog.dropped)] = -1
+        recipes = tuple(self.recipes[row - n_known] for row in added)
         has_unknown = any(entry.is_unknown for entry in entries)
         return replace(
             self.marked(_renumbered(self.marks, numbers)),
             catalog=replace(catalog, entries=entries),
-            recipes=tuple(self.recipes[row - n_known] for row in added),
+            recipes=recipes,
+            survey=self.survey if any(recipe.propagated for recipe in recipes) else None,
             lesson=self.lesson and replace(self.lesson, classes=self.lesson.classes[kept]),
             guesses=self.guesses and (_renumbered(self.guesses, numbers) or None),
             regulars=_renumbered(self.regulars, numbers) if self.regulars and has_unknown else None,
@@ -187,7 +201,7 @@ class State:
 
     def on_another_backbone(self) -> "State":
         """Drop what the backbone made by itself, so that the new one makes it again."""
-        return replace(self, crops=None, sentences=None, drawings=None)
+        return replace(self, crops=None, sentences=None, drawings=None, survey=None)
 
 
 def _renumbered(inputs: Labelled, numbers: Array) -> Labelled:

@@ -28,7 +28,7 @@ TEMPLATES = (
 def supplied(backend: Backend, state: State, embedder: Embedder) -> State:
     """Return the state with the sentences or drawings that the default method now needs."""
     backbone = backend.backbone
-    is_needed = not {"auto", "split"}.isdisjoint(state.methods)
+    is_needed = not {"auto", "propagation", "split"}.isdisjoint(state.methods)
     if not (is_needed and backbone and backbone.runs) or backbone.row_width:
         return replace(state, sentences=None)
     if backbone.modality == "text":

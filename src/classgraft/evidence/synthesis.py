@@ -1,8 +1,9 @@
 """From a classifier's state to its added rows. Each synthesis method is called from here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,32 @@ from classgraft.core.assessing import assess
 from classgraft.core.decision import Side, shifted
 from classgraft.core.evidence import Assessment, Examples, Grafts
 from classgraft.core.head import Array, Head
+from classgraft.core.propagation import Graph
 from classgraft.core.unknown import unknown_row
 from classgraft.errors import InputError
+from classgraft.evidence import surveying
 from classgraft.evidence.state import State
 
 #: The share of the children's differences that their rows keep. More would reach other classes.
 SPREAD = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """The grafted rows before propagation. Marks for a propagated class do not move them."""
+
+    known: Head
+    state: State
+
+    @cached_property
+    def grafts(self) -> Grafts:
+        return _grafts(_grafted(self.known, self.state, _members(self.state, None)), self.known)
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        methods = np.array(self.state.methods)[_members(self.state, None)]
+        kinds = methods != "auto", methods == "fine-tuned"
+        return assess(self.state.evidence(self.known), self.grafts, *kinds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +48,8 @@ class Synthesis:
     state: State
     grafts: Grafts
     saved: Assessment | None = None
+    start: Start | None = None
+    graph: Graph | None = None
 
     def at(self, shift: float) -> Grafts:
         catalog = self.state.catalog
@@ -45,9 +68,11 @@ class Synthesis:
         """Its classes are numbered by row. "Unknown" has no reliability."""
         if self.saved is not None:
             return self.saved
+        if self.start is None:
+            return synthesize(self.known, self.state).assessment
         state, catalog, n_known = self.state, self.state.catalog, len(self.known)
-        methods = np.array(state.methods)
-        reliability, unrelated = np.full(len(methods), np.nan), np.zeros(len(methods), bool)
+        count = len(state.recipes)
+        reliability, unrelated = np.full(count, np.nan), np.zeros(count, bool)
         whole = Assessment.of_no_inputs(reliability, unrelated)
         for parent in _parents(state):
             evidence, members = state.evidence(self.known, parent), _members(state, parent)
@@ -55,9 +80,9 @@ class Synthesis:
             found = assess(evidence, auto.graft(evidence), nothing, nothing)
             reliability[members], unrelated[members] = found.reliability, found.unrelated
         if len(members := _members(state, None)):
-            grafts = Grafts(*(part[members] for part in vars(self.grafts).values()))
-            kinds = methods[members] != "auto", methods[members] == "fine-tuned"
-            found = assess(state.evidence(self.known), grafts, *kinds)
+            found = self.start.assessment
+            if self.graph:
+                found = surveying.assessed(state, self.graph, found)
             reliability[members], unrelated[members] = found.reliability, found.unrelated
             rows = np.array([*range(n_known), *catalog.grafted, -1])
             answers = rows[found.labels], found.best_known, rows[found.best_new], found.tipping
@@ -65,13 +90,17 @@ class Synthesis:
         return whole
 
 
-def synthesize(known: Head, state: State) -> Synthesis:
+def synthesize(known: Head, state: State, earlier: Synthesis | None = None) -> Synthesis:
     """Make the grafted rows, then their children, and last "unknown", which answers to them all."""
     catalog, n_known = state.catalog, len(known)
     # A line holds a row's weights, its bias and its mix.
     lines = np.zeros((len(catalog.added), known.width + 1 + n_known))
+    start, graph = Start(known, surveying.apart(state)), None
+    if earlier and earlier.start and _same(earlier.start, start):
+        start = earlier.start
     if len(members := _members(state, None)):
-        lines[members] = _grafted(known, state, members)
+        graph = surveying.graph(known, state, start.grafts)
+        lines[members] = _lines(graph.grafts() if graph else start.grafts)
     steps = np.zeros_like(lines)
     for parent in _parents(state):
         children = _lines(auto.graft(state.evidence(known, parent)))
@@ -93,7 +122,7 @@ def synthesize(known: Head, state: State) -> Synthesis:
     for member, entry in enumerate(catalog.added):
         if entry.is_unknown and state.recipes[member].tuned is None:
             lines[member] = _unknown(known, state, _grafts(lines, known), n_known + member)
-    return Synthesis(known, state, _grafts(lines, known))
+    return Synthesis(known, state, _grafts(lines, known), None, start, graph)
 
 
 def rivals_of_unknown(known: Head, state: State, grafts: Grafts) -> tuple[Head, Examples]:
@@ -143,7 +172,21 @@ def _grafted(known: Head, state: State, members: Array) -> Array:
                 space.known, space.new[chosen], lasso.alpha, positive=lasso.positive
             )
             lines[space.members[chosen]] = np.c_[mix @ known.weights, mix @ known.bias, mix]
+    for line, member in zip(lines, members, strict=True):
+        if (tuned := state.recipes[member].tuned) is not None:
+            line[: known.width + 1] = tuned
     return lines
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Whether two records hold equal values, all the way down."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if is_dataclass(first):
+        return all(_same(getattr(first, f.name), getattr(second, f.name)) for f in fields(first))
+    if isinstance(first, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second
 
 
 def _parents(state: State) -> list[int]:

@@ -75,7 +75,7 @@ class Explanation:
         if rest:
             parts.append(f"{rest:,} smaller ones {1 - self.leading_share - self.other_share:.0%}")
         if self.other_share >= 0.005:
-            by_examples = self.examples and self.method in ("auto", "split")
+            by_examples = self.examples and self.method in ("auto", "propagation", "split")
             source = "examples" if by_examples else "evidence beyond the known rows"
             parts.append(f"{source} {self.other_share:.0%}")
         return ", ".join(parts) + "."
@@ -99,7 +99,7 @@ class Explanation:
         if self.reliability is None:
             return f"It is set to cost the other classes {self.max_known_loss:g} points."
         # Reliability judges the evidence, and the paper's method only ranks new classes.
-        scope = "" if self.method in ("auto", "split") else ", among the added classes only"
+        scope = ", among the added classes only" if self.method in ("paper", "fine-tuned") else ""
         found = f" It finds {self.found} held-out examples." if self.found else ""
         return f"Reliability: {self.reliability:.2f}{scope}.{found} {self.advice or ''}".rstrip()
 

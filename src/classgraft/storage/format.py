@@ -29,6 +29,7 @@ _EVIDENCE = {
     "lesson": (Lesson, ("features", "keys", "views", "classes")),
     "guesses": (Guesses, ("features", "labels", "worth")),
     "regulars": (Marks, _MARKS),
+    "survey": (Marks, _MARKS),
 }
 _ANSWERS = ("labels", "best_known", "best_new", "tipping")
 _RECORDS = _EVIDENCE | {
@@ -86,6 +87,8 @@ def encode(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Array]]:
         **_pack("added", snapshot.grafts),
         **_pack("assessment", snapshot.assessment),
     }
+    if propagated := [number for number, r in enumerate(state.recipes) if r.propagated]:
+        arrays["propagated.rows"] = np.array(propagated, np.int64)
     for name in _EVIDENCE:
         arrays |= _pack(name, getattr(state, name))
     return document, {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -98,6 +101,7 @@ def decode(document: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
         document = _from_format_2(document)
     rows, columns = document["rows"], document["attribute_names"]
     lassos = [Lasso(**lasso) if lasso else None for lasso in document["lassos"]]
+    propagated = np.isin(range(len(lassos)), arrays.get("propagated.rows", ())).tolist()
     knowledge = (_unpack_some(kind, arrays, len(rows)) for kind in ("vectors", "words"))
     catalog = Catalog(
         tuple(map(_entry, rows, *knowledge)),
@@ -110,7 +114,7 @@ def decode(document: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
     )
     state = State(
         catalog,
-        recipes=tuple(map(Recipe, lassos, _unpack_some("tuned", arrays, len(lassos)))),
+        recipes=tuple(map(Recipe, lassos, _unpack_some("tuned", arrays, len(lassos)), propagated)),
         transform=Transform(**document["transform"]),
         shift=document["shift"],
         teacher=document["teacher"],

@@ -51,6 +51,7 @@ class Studio:
                 return {"confirm": question}
             count = len(self.session.work.changes)
             name, notice = self._act(action, request)
+            self.session.survey(self.collection.gallery.sample())
             self.revision += action != "view"
             self._authors |= dict.fromkeys(
                 range(count + 1, len(self.session.work.changes) + 1), tab

@@ -15,11 +15,14 @@ from classgraft.classifier.model import Classifier
 from classgraft.core import accuracy, selection
 from classgraft.core.decision import Contest
 from classgraft.core.head import Array, Transform
+from classgraft.core.sampling import shuffle_keys
 from classgraft.evidence.marks import KEY_BYTES, key_bytes
 from classgraft.features import Embedded
 from classgraft.studio.revising import marks_on
 
-_SUMMARY = np.dtype([("best", np.int32), ("peak", "f4"), ("mean", "f4"), ("total", "f4")])
+_SUMMARY = np.dtype(
+    [("best", np.int32), ("peak", "f4"), ("mean", "f4"), ("total", "f4"), ("lot", "f8")]
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +102,7 @@ class Gallery:
 
         logits = self._known.logits(self._transformed[rows])
         summary = self._summary[rows]
-        summary["mean"] = logits.mean(axis=1)
+        summary["mean"], summary["lot"] = logits.mean(axis=1), shuffle_keys(self._features[rows])
         # The floor stands in where every known row is retired.
         logits = np.c_[logits[:, self._served], np.full(len(logits), np.float32(-1e30))]
         summary["best"], summary["peak"] = logits.argmax(axis=1), (peak := logits.max(axis=1))
@@ -130,7 +133,9 @@ class Gallery:
         for start in {len(product) for product in products.values()} - {size}:
             behind = [key for key, product in products.items() if len(product) == start]
             rows = np.array([weights[key] for key in behind], np.float32)
-            for key, part in zip(behind, (self._transformed[start:size] @ rows.T).T, strict=True):
+            # Blocks that fit the processor's cache are a third faster than one product.
+            blocks = np.array_split(self._transformed[start:size], (size - start) // 400 + 1)
+            for key, part in zip(behind, np.vstack([b @ rows.T for b in blocks]).T, strict=True):
                 products[key] = np.concatenate([products[key], part])
         self._products = products
         added = np.array([products[row.tobytes()] for row in model.weights[n_known:]])
@@ -155,12 +160,20 @@ class Gallery:
     ) -> Array:
         """The unmarked rows that would teach a class most. `odds` is its `log_odds`."""
         marked = [row for row in self.marked(model, name) if row < len(odds)]
-        rows = selection.shortlist(odds, [*marked, *skipped])
+        marks = model.state.marks
+        has_example = np.isin(marks.labels[~marks.wrong], model.catalog.find(name)).any()
+        # Only an example shows where the border is, so until then the best match comes first.
+        rows = selection.shortlist(-np.abs(odds) if has_example else odds, [*marked, *skipped])
         # The same picture in another file has another key, and is marked all the same.
         told = marks_on(model, self.take(rows))
         rows = rows[np.array([name not in m and not any(m.values()) for m in told], bool)]
         features = self._transformed
         return rows[selection.most_instructive(features[rows], features[marked], count)]
+
+    def sample(self) -> Embedded:
+        """The inputs that `even_sample` would choose for a survey."""
+        lots = self._summary["lot"][: self._size]
+        return self.take(selection.best(-lots, self._model.state.survey_size))
 
     def take(self, rows: Array) -> Embedded:
         """These inputs, in the form that a classifier accepts."""

@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from classgraft.classifier.model import Classifier
-from classgraft.evidence.marks import identities, key_bytes
+from classgraft.evidence import surveying
+from classgraft.evidence.marking import marks_of
+from classgraft.evidence.marks import identities, matching
 from classgraft.features import Embedded
 
 
 def marks_on(model: Classifier, inputs: Embedded) -> list[dict[str, bool]]:
     """For each input, the classes that `refine` was told it is of (True) or is not of (False)."""
-    marks = model.state.marks
+    given, tolerance = marks_of(model.state, inputs, 0), model.embedder.tolerance
+    marks = model.state.marks.take(model.state.marks.near(given, tolerance))
     if not len(marks):
         return [{} for _ in range(len(inputs))]
-    numbers = identities(
-        np.concatenate([marks.features, inputs.features]),
-        np.concatenate([marks.keys, model.state.salted(key_bytes(inputs))]),
-        model.embedder.tolerance,
-    ).tolist()
+    both = marks.joined(given)
+    numbers = identities(both.features, both.keys, tolerance).tolist()
     told: dict[int, dict[str, bool]] = {}
     for number, label, wrong in zip(numbers, marks.labels, marks.wrong, strict=False):
         told.setdefault(number, {})[model.catalog.names[label]] = not wrong
@@ -27,13 +27,19 @@ def marks_on(model: Classifier, inputs: Embedded) -> list[dict[str, bool]]:
 
 def unmarked(model: Classifier, name: str, one: Embedded) -> Classifier:
     """Take back an input's mark for one class. `forget` alone would take them all."""
-    [told] = marks_on(model, one)
-    if told.pop(name, None) is None:
+    marks, given = model.state.marks, marks_of(model.state, one, 0)
+    is_it = matching(marks.features, marks.keys, given, model.embedder.tolerance)[0]
+    rows = model.catalog.find(name)
+    kept = marks.take(~(is_it & np.isin(marks.labels, rows)))
+    if len(kept) == len(marks):
         return model
-    model = model.forget(one)
-    for other, right in told.items():
-        model = model.refine(one, other) if right else model.refine(negatives={other: one})
-    return model
+    return model.with_state(model.state.marked(kept).untuned(set(rows)))
+
+
+def surveyed(model: Classifier, sample: Embedded, names: set[str]) -> Classifier:
+    """Let the marks of these classes spread over a `sample` of the folder."""
+    state = surveying.surveyed(model.state, marks_of(model.state, sample, 0), names)
+    return model if state is model.state else model.with_state(state)
 
 
 def redescribed(model: Classifier, name: str, description: str | None) -> Classifier:

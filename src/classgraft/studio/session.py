@@ -1,7 +1,7 @@
 """The model being worked on: changing it, undoing, saving and taking it up again."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from pathlib import Path
@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from classgraft.classifier.model import Classifier
 from classgraft.errors import ClassgraftError, InputError, ModelError, SaveError, notify
+from classgraft.features import Embedded
 from classgraft.storage.folder import check_destination, find_saved, revision
-from classgraft.studio.changes import Change, applied, replayed
+from classgraft.studio.changes import Add, Change, Mark, applied, replayed
 from classgraft.studio.draft import Draft, Waiting
+from classgraft.studio.revising import surveyed
 
 #: Earlier models kept in memory. An undo past them plays the changes again.
 QUICK_UNDOS = 8
@@ -38,6 +40,7 @@ class Session:
         self._stamp = revision(destination)
         self._earlier: deque[Work] = deque(maxlen=QUICK_UNDOS)
         self._lock = Lock()
+        self._sample: Embedded | None = None
         self.waiting: list[Waiting] = []
         changes = tuple(draft.read())
         try:
@@ -52,13 +55,19 @@ class Session:
         """One that `continues` the last change, as in a drag, is undone together with it."""
         with self._lock:
             before = self.work
-            model = applied(before.model, change)
+            model = applied(self._surveyed(before.model, [change]), change)
             merges = continues and any(type(last) is type(change) for last in before.changes[-1:])
             kept = before.changes[:-1] if merges else before.changes
             self._draft.write(len(kept), change)
             if not merges:
                 self._earlier.append(before)
             self.work = Work(model, (*kept, change))
+
+    def survey(self, sample: Embedded) -> None:
+        """Give a `sample` of the folder to the classes that were added or marked here."""
+        with self._lock:
+            self._sample, (model, changes) = sample, self.work
+            self.work = Work(self._surveyed(model, changes), changes)
 
     def bring_in(self) -> None:
         """Move the changes of the first waiting draft into this one."""
@@ -99,6 +108,10 @@ class Session:
                 draft.settle(self.destination)
             self._saved, self._draft, self.work = model, self._later, Work(model, ())
             self._earlier.clear()
+
+    def _surveyed(self, model: Classifier, changes: Iterable[Change]) -> Classifier:
+        names = {c.name for c in changes if isinstance(c, Add | Mark)}.intersection(model.added)
+        return surveyed(model, self._sample, names) if names and self._sample else model
 
 
 @contextmanager

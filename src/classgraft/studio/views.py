@@ -10,6 +10,7 @@ import numpy as np
 
 from classgraft.core import selection
 from classgraft.core.head import Array, sigmoid
+from classgraft.core.propagation import chances
 from classgraft.report.samples import excerpt
 from classgraft.studio.changes import Mark
 from classgraft.studio.collection import Collection
@@ -56,7 +57,10 @@ def progress(collection: Collection) -> dict[str, Any]:
 
 def page(session: Session, collection: Collection, focus: Focus) -> dict[str, Any]:
     model, changes = session.work
-    added, current = model.added, None
+    # The children of a split share their parent's inputs, and "unknown" has a threshold of its own.
+    catalog, current = model.catalog, None
+    grafted = {catalog.names[row] for row in catalog.grafted if not catalog.entries[row].retired}
+    added = [name for name in model.added if name in grafted]
     if added:
         name = focus.name if focus.name in added else added[-1]
         if focus.name not in (None, name):
@@ -68,7 +72,7 @@ def page(session: Session, collection: Collection, focus: Focus) -> dict[str, An
     return {
         "modality": model.modality,
         "folder": collection.name,
-        "known": len(model.catalog.known_classes),
+        "known": len(catalog.known_classes),
         "destination": str(session.destination),
         "unsaved": len(changes),
         "undo": str(changes[-1]) if changes else None,
@@ -107,6 +111,7 @@ class _ClassView:
             "listed": self._cards(self._rows(focus.held) if focus.held else page),
             "listed_total": int(listed.sum()),
             "taken": int(self.copies @ self.taken),
+            "finds": self._finds() if explanation.method == "propagation" else None,
             "losers": self._losers(),
             "balance": self._balance(),
         }
@@ -132,6 +137,16 @@ class _ClassView:
     def _best(self, among: Array, count: int) -> Array:
         rows = np.flatnonzero(among)
         return rows[selection.best(self.odds[rows], count)]
+
+    def _finds(self) -> float | None:
+        """An estimate of the share of the class's inputs that it takes, once two are marked."""
+        marked = self.gallery.marked(self.model, self.name)
+        marked = {row: right for row, right in marked.items() if row < len(self.odds)}
+        if sum(marked.values()) < 2:
+            return None
+        expected = chances(-self.contest.tipping, self.standings.spread) * self.leads
+        expected[list(marked)] = list(marked.values())
+        return float(expected @ self.taken / expected.sum())
 
     def _losers(self) -> list[dict[str, Any]]:
         had = np.bincount(self.contest.best_known, self.copies)

@@ -161,6 +161,16 @@ export function drawBalance({ current, classes }, isMoving) {
   $("curve-taken").setAttribute("d", area(passed));
 }
 
+export function drawEstimate({ current, modality }) {
+  const isKnown = current.finds !== null;
+  $("estimate").hidden = current.method !== "propagation";
+  // The estimate is too rough for a finer figure, or for a promise of all.
+  $("finds").textContent = isKnown ? `about ${Math.min(10 * Math.round(10 * current.finds), 90)}%` : "";
+  $("finds-note").textContent = isKnown
+    ? `Of the ${modality}s of this class. A rough estimate, which cannot know of kinds unlike those that you marked right.`
+    : "An estimate needs two right marks.";
+}
+
 export function drawLosers({ current, modality }, focus, choose) {
   $("taken-summary").textContent = current.taken
     ? `${counted(current.taken, modality)} now ${current.taken === 1 ? "goes" : "go"} to ${current.class}.`

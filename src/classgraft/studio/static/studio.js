@@ -118,6 +118,7 @@ function draw(answer, { unasked, isLate }) {
   }
   panels.drawTabs(state, focus, MOST_LISTED);
   panels.drawBalance(state, wantedShift !== null);
+  panels.drawEstimate(state);
   panels.drawLosers(state, focus, ({ row, name }) => {
     list({ tab: "taken", loser: row, loserName: name });
     $("tabs").scrollIntoView({ block: "nearest" });
