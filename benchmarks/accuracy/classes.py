@@ -2,12 +2,13 @@
 
 import numpy as np
 from scipy.stats import spearmanr
+from sklearn.metrics import roc_auc_score
 
 import classgraft as cg
 from benchmarks.accuracy.bench import Bench, base, logits, refined, scored
 from benchmarks.paper.tables import print_table
 from benchmarks.tasks import DRAWS, Task, accuracy, few_shot
-from classgraft.core.accuracy import auc, class_accuracies, log_odds
+from classgraft.core.accuracy import class_accuracies, log_odds
 from classgraft.core.head import unit
 
 #: SigLIP 2's own logit scale.
@@ -58,7 +59,7 @@ def shared_space(bench: Bench) -> None:
             model = cg.fit(train.features, task.names(train), shared_space=True).add(knowledge)
             own_logits = SIGLIP_SCALE * unit(test.features) @ unit(task.knowledge).T
             both = own_logits, logits(model, task, test)
-            aucs.append([auc(log_odds(s, label), test.labels == label) for s in both])
+            aucs.append([roc_auc_score(test.labels == label, log_odds(s, label)) for s in both])
     row = ["aircraft", *np.mean(aucs, axis=0)]
     print_table(["Leave-one-class-out AUC", "Zero-shot", "fit"], [row], digits=3)
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.metrics import roc_auc_score
 
 from classgraft.core import auto
-from classgraft.core.accuracy import auc, log_odds
+from classgraft.core.accuracy import log_odds
 from classgraft.core.assessing import assess
 from classgraft.core.auto import constants
 from classgraft.core.evidence import Evidence, Examples, Lesson, Space
@@ -278,7 +279,7 @@ def test_negatives_improve_the_ranking():
     denied = replace(evidence, negatives=Examples(scene.draw([31], 8).features, np.full(8, 30)))
     test = scene.draw([30, 31], 300)
     before, after = (
-        auc(log_odds(scene.logits(each, test.features), 30), test.labels == 30)
+        roc_auc_score(test.labels == 30, log_odds(scene.logits(each, test.features), 30))
         for each in (evidence, denied)
     )
     assert after > before + 0.02

@@ -27,8 +27,10 @@ def test_log_odds_stay_exact_however_sure_the_model(rng, scale):
 
 @given(rngs)
 def test_auc_counts_ties_as_scikit_learn_does(rng):
-    scores, positive = rng.integers(0, 6, 40), np.arange(40) < 12
-    assert accuracy.auc(scores, positive) == pytest.approx(roc_auc_score(positive, scores))
+    scores, labels = rng.integers(0, 6, (4, 40)), rng.permutation(np.arange(40) % 3)
+    found = accuracy.aucs(scores[labels, range(40)], labels, 4, np.split(scores, [7, 30], axis=1))
+    assert_allclose(found[:3], [roc_auc_score(labels == c, scores[c]) for c in range(3)])
+    assert np.isnan(found[3])
 
 
 @given(rngs, st.booleans())

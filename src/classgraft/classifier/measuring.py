@@ -19,15 +19,20 @@ from classgraft.results.evaluation import Evaluation
 
 
 def evaluation(
-    scorer: Scorer, inputs: Inputs, labels: Sequence[str], older: Scorer | None = None
+    scorer: Scorer,
+    inputs: Inputs,
+    labels: Sequence[str],
+    older: Scorer | None = None,
+    *,
+    with_aucs: bool = True,
 ) -> Evaluation:
     catalog, outputs = scorer.state.catalog, scorer.outputs
     choices = _choices(scorer, labels)
-    present = np.unique(np.concatenate([*choices.values()]))
+    ranking = _Ranking(scorer, np.unique(np.concatenate([*choices.values()])))
     names: list[str] = []
     truths = np.array([choices[label][0] if len(choices[label]) else -1 for label in labels])
     has_choice = np.array([len(choices[label]) > 1 for label in labels])
-    contests, odds, texts = [], [], set()
+    contests, texts = [], set()
     for chunk, logits, contest in scorer.contests(inputs):
         pooled, start = outputs.pooled(logits, scorer.head.multi_label), len(names)
         for place in np.flatnonzero(has_choice[start : start + len(chunk)]).tolist():
@@ -36,14 +41,12 @@ def evaluation(
         names += chunk.names
         texts |= {n for n, key in zip(chunk.names, chunk.keys, strict=True) if key == text_key(n)}
         contests.append(contest)
-        odds.append(accuracy.every_log_odds(pooled, scorer.head.multi_label).T[present])
+        if with_aucs:
+            ranking.enter(chunk.features, pooled, truths[start : len(names)])
 
     kept = np.flatnonzero(truths >= 0)
     truth, contest = truths[kept], Contest.join(contests).take(kept)
-    aucs = {
-        number: accuracy.auc(np.concatenate([part[place] for part in odds])[kept], truth == number)
-        for place, number in enumerate(present.tolist())
-    }
+    aucs = ranking.aucs(truth) if with_aucs else {}
     classes, n_known = tuple(catalog.rows_of), len(catalog.known_classes)
     found = Evaluation(
         classes,
@@ -62,6 +65,39 @@ def evaluation(
     return replace(
         found, against=found.compare(tuple(older.state.catalog.rows_of), answers[kept], heirs)
     )
+
+
+class _Ranking:
+    """The AUCs of the `present` classes, which need every input's log odds for each of them.
+
+    Where those would take more room than the features, it keeps the features and scores again.
+    """
+
+    def __init__(self, scorer: Scorer, present: Array) -> None:
+        self._scorer, self._present = scorer, present
+        self._keeps_odds = len(present) <= scorer.head.width
+        self._own: list[Array] = []
+        self._chunks: list[tuple[Array, Array]] = []
+
+    def enter(self, features: Array, pooled: Array, truths: Array) -> None:
+        odds, kept = self._odds(pooled), np.flatnonzero(truths >= 0)
+        self._own.append(odds[self._present.searchsorted(truths[kept]), kept])
+        self._chunks.append((odds if self._keeps_odds else features, kept))
+
+    def aucs(self, truths: Array) -> dict[int, float]:
+        blocks = (self._recalled(held)[:, kept] for held, kept in self._chunks)
+        own, labels = np.concatenate(self._own), self._present.searchsorted(truths)
+        found = accuracy.aucs(own, labels, len(self._present), blocks)
+        return dict(zip(self._present.tolist(), found.tolist(), strict=True))
+
+    def _odds(self, pooled: Array) -> Array:
+        return accuracy.every_log_odds(pooled, self._scorer.head.multi_label).T[self._present]
+
+    def _recalled(self, held: Array) -> Array:
+        if self._keeps_odds:
+            return held
+        logits = self._scorer.logits_of(held)
+        return self._odds(self._scorer.outputs.pooled(logits, self._scorer.head.multi_label))
 
 
 def note_poor_fit(backend: Backend, labels: Array, answers: Array, n_known: int) -> None:

@@ -270,7 +270,8 @@ class Classifier:
             raise InputError("The model has no added class to balance. Add one first.")
         if shift is None:
             _check_loss(max_known_loss or 0)
-            shift = measuring.best_shift(self.evaluate(inputs, labels), max_known_loss)
+            measured = self._measured(inputs, labels, None, with_aucs=False)
+            shift = measuring.best_shift(measured, max_known_loss)
         if not (isinstance(shift, Real) and math.isfinite(shift)):
             raise InputError(f"The shift is {shift!r}. It must be a finite number.")
         return replace(self, state=replace(self.state, shift=float(shift)))
@@ -352,12 +353,7 @@ class Classifier:
         """Measure accuracy on labelled inputs, and what changed since the model `against`."""
         if not isinstance(against, Classifier | None):
             raise InputError(f"against is {against!r}. Pass a classifier, as load gives.")
-        given, names = resolve_examples(self.embedder, inputs, labels)
-        found = measuring.evaluation(self.scorer, given, names, against.scorer if against else None)
-        measuring.note_poor_fit(
-            self._backend, found.labels, found.contest.best_known, found.n_known
-        )
-        return found
+        return self._measured(inputs, labels, against.scorer if against else None, with_aucs=True)
 
     def explain(self, name: str) -> Explanation:
         """Show how an added class was made."""
@@ -426,6 +422,16 @@ class Classifier:
             names = [*dict.fromkeys(e.name for e in compress(model.catalog.added[earlier:], weak))]
             notify(f"Low reliability: {listing(names)}. Such a class needs examples; use refine.")
         return model
+
+    def _measured(
+        self, inputs: Any, labels: Any, older: Scorer | None, *, with_aucs: bool
+    ) -> Evaluation:
+        given, names = resolve_examples(self.embedder, inputs, labels)
+        found = measuring.evaluation(self.scorer, given, names, older, with_aucs=with_aucs)
+        measuring.note_poor_fit(
+            self._backend, found.labels, found.contest.best_known, found.n_known
+        )
+        return found
 
     def _inputs(self, inputs: Any) -> Inputs:
         return resolve(self.embedder, inputs)

@@ -35,7 +35,7 @@ class Scorer:
     def features(self, inputs: Inputs) -> Iterator[Embedded]:
         """Yield rough features, with exact ones for the inputs that are close under this head."""
         for chunk in self.embedder.chunks(inputs, rough=True):
-            yield self.referee.settled(chunk, self._logits)
+            yield self.referee.settled(chunk, self.logits_of)
 
     def logits(self, inputs: Inputs) -> Array:
         parts = [logits for _, logits in self._scored(inputs)]
@@ -84,7 +84,7 @@ class Scorer:
                 centres = self.state.transform(chunk.features) @ self.known.mean_row
             yield chunk, logits, self.outputs.contest(logits, centres)
 
-    def _logits(self, features: Array) -> Array:
+    def logits_of(self, features: Array) -> Array:
         return self.head.logits(self.state.transform(features))
 
     def _scored(self, inputs: Inputs) -> Iterator[tuple[Embedded, Array]]:
@@ -101,7 +101,7 @@ class Scorer:
         for chunk in chunks:
             failures += chunk.failures
             if len(chunk):
-                yield chunk, self._logits(chunk.features)
+                yield chunk, self.logits_of(chunk.features)
         if failures:
             raise UnreadableInputsError(failures)
 

@@ -1,35 +1,37 @@
 """Ranking scores and accuracy figures."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from classgraft.core.head import Array
 
 
-def log_odds(logits: Array, column: int, multi_label: bool = False) -> Array:
-    """The log odds of one class, (inputs,). Unlike a probability, it does not round to 0 or 1."""
+def log_odds(logits: Array, column: int | Array, multi_label: bool = False) -> Array:
+    """The log odds of one class, or of one per input. Unlike a probability, it never saturates."""
+    own = np.arange(len(logits)), column
     if multi_label or logits.shape[1] == 1:
-        return logits[:, column]
+        return logits[own]
     others = logits.copy()
-    others[:, column] = -np.inf
+    others[own] = -np.inf
     peak = others.max(axis=1, keepdims=True)
     others -= peak
-    return logits[:, column] - peak[:, 0] - np.log(np.exp(others, out=others).sum(axis=1))
+    return logits[own] - peak[:, 0] - np.log(np.exp(others, out=others).sum(axis=1))
 
 
 def every_log_odds(logits: Array, multi_label: bool = False) -> Array:
     """`log_odds` for all classes at once, (inputs, classes)."""
     if multi_label or logits.shape[1] == 1:
         return logits
-    rows, winners = np.arange(len(logits)), logits.argmax(axis=1)
-    relative = logits - logits[rows, winners, None]
-    odds = np.exp(relative)
+    winners = np.arange(len(logits)), logits.argmax(axis=1)
     # The winner would cancel itself out of the total, so its rivals are summed afresh.
-    totals = odds.sum(axis=1, keepdims=True) - odds
-    totals[rows, winners] = 1
-    result = relative - np.log(totals)
-    swapped = relative.copy()
-    swapped[rows, winners], swapped[:, 0] = relative[:, 0], 0
-    result[rows, winners] = log_odds(swapped, 0)
+    of_winners = log_odds(logits, winners[1])
+    result = logits - logits[winners][:, None]
+    rivals = np.exp(result)
+    np.subtract(rivals.sum(axis=1, keepdims=True), rivals, out=rivals)
+    rivals[winners] = 1
+    result -= np.log(rivals, out=rivals)
+    result[winners] = of_winners
     return result
 
 
@@ -40,14 +42,20 @@ def top_columns(scores: Array, count: int) -> Array:
     return np.argsort(-scores, axis=-1, kind="stable")[..., :count]
 
 
-def auc(scores: Array, positive: Array) -> float:
-    """The chance that a positive outscores a negative. Ties count half."""
-    negatives, positives = np.sort(scores[~positive]), scores[positive]
-    if not len(negatives) or not len(positives):
-        return float("nan")
-    beaten = np.searchsorted(negatives, positives, "left")
-    not_lost = np.searchsorted(negatives, positives, "right")
-    return float((beaten + not_lost).mean() / 2 / len(negatives))
+def aucs(own: Array, labels: Array, n_classes: int, blocks: Iterable[Array]) -> Array:
+    """Per class, the chance that one of its inputs outscores another input. Ties count half.
+
+    `own` (inputs,) is each input's score for its class. `blocks` hold every score once, each as
+    (n_classes, some inputs), so that they need never be in memory together.
+    """
+    counts, lost = np.bincount(labels, minlength=n_classes), np.zeros(n_classes)
+    positives = np.split(own[np.lexsort((own, labels))], counts.cumsum()[:-1])
+    for block in blocks:
+        for label, (ranked, scores) in enumerate(zip(positives, block, strict=True)):
+            lost[label] += np.sum([ranked.searchsorted(scores, side) for side in ("left", "right")])
+    # That counted each loss twice, and a class's inputs lose half of the pairs among themselves.
+    lost, pairs = (lost - counts**2) / 2, counts * (len(labels) - counts)
+    return np.divide(pairs - lost, pairs, out=np.full(n_classes, np.nan), where=pairs > 0)
 
 
 def class_accuracies(answers: Array, labels: Array, n_classes: int) -> Array:

@@ -55,12 +55,13 @@ def with_crops(
 def with_negatives(
     state: State, embedder: Embedder, negatives: Mapping[str, Inputs], *, multi_label: bool
 ) -> State:
+    marks = []
     for name, inputs in negatives.items():
         first = state.catalog.n_known + state.catalog.find_added(name)
         embedded = embedder.embed_all(inputs)
-        for row in (row for row in state.catalog.find(name) if row >= first):
-            state = _with(state, embedder, marks_of(state, embedded, row, wrong=True), multi_label)
-    return state
+        rows = (row for row in state.catalog.find(name) if row >= first)
+        marks += [marks_of(state, embedded, row, wrong=True) for row in rows]
+    return _with(state, embedder, Marks.joined(*marks), multi_label)
 
 
 def without_inputs(state: State, embedder: Embedder, inputs: Inputs) -> State:

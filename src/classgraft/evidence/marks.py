@@ -45,9 +45,9 @@ class Marks:
         chosen = self.wrong == wrong
         return Examples(transform(self.features[chosen]), self.labels[chosen])
 
-    def joined(self, later: "Marks") -> "Marks":
-        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
-        return Marks(*map(np.concatenate, pairs))
+    def joined(self, *later: "Marks") -> "Marks":
+        columns = zip(*(vars(marks).values() for marks in (self, *later)), strict=True)
+        return Marks(*map(np.concatenate, columns))
 
     def near(self, given: "Marks", tolerance: float) -> Array:
         """Whether each mark may be on one of the `given` inputs. `identities` then decides."""
