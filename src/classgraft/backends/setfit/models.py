@@ -79,7 +79,9 @@ def _backbone(model: Any, device: str | None) -> Any:
 
         body = copy.deepcopy(body).append(Normalize())
     files.write_live(body, None, folder)
-    return sentences.open_backbone(locate(folder), device)
+    backbone = sentences.open_backbone(locate(folder), device)
+    backbone.text_tower = None  # As for any text classifier, the usual encoder compares names.
+    return backbone
 
 
 def open_live(model: Any, options: Options) -> Backend:
