@@ -76,7 +76,8 @@ def test_onnxruntime_is_asked_for_float32_on_cuda(tmp_path, monkeypatch):
 
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnxruntime, "InferenceSession", on_cpu)
-    cg.load(models.onnx_file(tmp_path / "a.onnx"), classes=CLASSES, image_size=SIZE)
+    path = models.onnx_file(tmp_path / "a.onnx")
+    cg.load(path, classes=CLASSES, image_size=SIZE, cache=False, precision="exact").scores(IMAGES)
     assert ("CUDAExecutionProvider", {"use_tf32": "0"}) in asked
 
 
