@@ -52,6 +52,8 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        if not isinstance(error, ModuleNotFoundError):  # Such as OpenCV without its libGL.
+            raise MissingExtraError(f"{module} is installed, but fails to load: {error}") from error
         raise MissingExtraError(
             f'This needs {module}. In your classgraft checkout, run: pip install ".[{extra}]"'
         ) from error

@@ -218,14 +218,13 @@ def _keras(folder, suffix=None):
 
 def yolo(path):
     """Save a small classifier as Ultralytics' trainer does, in half precision, and open it."""
-    from ultralytics.nn.tasks import ClassificationModel
-
+    YOLO, tasks = library().YOLO, library().nn.tasks
     layers = [[-1, 1, "Conv", [8, 9, 8]], [-1, 1, "C2f", [8, True]], [-1, 1, "Conv", [8, 3, 4]]]
     config = {"nc": len(CLASSES), "backbone": layers, "head": [[-1, 1, "Classify", ["nc"]]]}
-    model = models.seeded(lambda: ClassificationModel(config, verbose=False))
+    model = models.seeded(lambda: tasks.ClassificationModel(config, verbose=False))
     model.names = dict(enumerate(CLASSES))
     torch.save({"model": model.half(), "train_args": {"task": "classify", "imgsz": SIZE}}, path)
-    return library().YOLO(path)
+    return YOLO(path)
 
 
 @torch.no_grad()
@@ -241,7 +240,6 @@ def _yolo(folder, live=False):
         model = library().YOLO(saved / "model.pt")
         return model, list(model.names.values())
 
-    library()
     source = yolo(folder / "best.pt") if live else folder / "best.pt"
     return Case(source, yolo(folder / "best.pt"), IMAGES, yolo_logits, reload)
 

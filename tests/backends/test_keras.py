@@ -151,6 +151,19 @@ def test_a_lambda_runs_in_a_live_model_and_never_from_a_file(name, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_layer_of_the_users_own_works_live_and_is_named_in_a_file(tmp_path):
+    class Halved(layers.Layer):
+        def call(self, values):
+            return values / 2
+
+    source = functional(body(), Halved(), layers.Dense(6))
+    scores = extended(source, classes=CLASSES).scores(IMAGES)
+    assert_allclose(scores[:, :-1], keras_outputs(source, 1 / 255), atol=1e-5)
+    source.save(tmp_path / "a.keras")
+    with pytest.raises(cg.ClassgraftError, match=r"Halved layer.*pass the model"):
+        cg.load(tmp_path / "a.keras", classes=CLASSES)
+
+
 def layer(kind, name, source=None, **config):
     """Return the config of a layer as Keras 2 wrote it. `source` is its input's name and call."""
     calls = {"name": name, "inbound_nodes": [[[*source, 0, {}]]] if source else []}
@@ -231,6 +244,9 @@ def test_a_functional_model_of_keras_2_with_preprocess_input(tmp_path):
     extended(tmp_path / "old.h5", classes=CLASSES).save(tmp_path / "grown.h5")
     pixels = np.float32([image.resize((SIZE, SIZE), Image.Resampling.BILINEAR) for image in IMAGES])
     expected = ((pixels / 127.5 - 1).mean((1, 2)) * GAIN) @ KERNEL + np.arange(6)
+    cg.load(tmp_path / "grown.h5").save(tmp_path / "grown.keras")
+    moved = keras_outputs(keras.saving.load_model(tmp_path / "grown.keras"))
+    assert_allclose(moved[:, :-1], expected, atol=1e-4)
     alone = cg.load((tmp_path / "grown.h5").rename(tmp_path / "alone.h5"))
     assert_allclose(alone.scores(IMAGES)[:, :-1], expected, atol=1e-4)
 

@@ -67,7 +67,6 @@ def test_a_trained_classifier_grows_and_runs_in_ultralytics_alone(tmp_path):
 
 @pytest.fixture
 def live(tmp_path):
-    library()
     return yolo(tmp_path / "best.pt")
 
 

@@ -104,10 +104,14 @@ def _config(layer: dict[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_code(layer: dict[str, Any], path: Path) -> None:
-    if (kind := layer.get("class_name")) in _CODE:
+    kind, registered = layer.get("class_name"), layer.get("registered_name")
+    is_layer = "inbound_nodes" in layer or "build_config" in layer
+    is_users = is_layer and registered and not str(layer.get("module")).startswith("keras")
+    if kind in _CODE or (is_users and not keras.saving.get_registered_object(registered)):
+        kind = "Lambda" if kind == "__lambda__" else kind
         raise ModelError(
-            f"{path} holds a {kind.replace('__lambda__', 'Lambda')} layer, whose code classgraft "
-            "will not run. If you trust it, load it yourself and pass the model to cg.load."
+            f"{path} holds a {kind} layer, whose code classgraft will not run. "
+            "If you trust it, load it yourself and pass the model to cg.load."
         )
 
 

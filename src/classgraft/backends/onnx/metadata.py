@@ -23,6 +23,7 @@ from classgraft.backends.preprocessing.tokens import RawTexts, Tokens, Untokeniz
 from classgraft.backends.pretrained import load_processor
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, ModelError, notify
+from classgraft.readers.class_names import ordered_names
 
 STEPS = "classgraft.preprocessing"
 _NAME_KEYS = ("classes", "names", "labels", "class_names", "id2label")
@@ -44,10 +45,7 @@ def describing_classes(model: Any, head: Head, classes: Sequence[str]) -> dict[s
 def own_names(model: Any, config: dict[str, Any], labels: Array | None) -> list[str] | None:
     found = (names for names, _ in _name_fields(model).values())
     texts = list(labels) if labels is not None and labels.dtype.kind == "O" else None
-    names = next(found, config.get("id2label", texts))
-    if isinstance(names, dict):
-        names = [names[key] for key in sorted(names, key=int)]
-    return names and [str(name) for name in names]
+    return ordered_names(next(found, config.get("id2label", texts)))
 
 
 def _name_fields(model: Any) -> dict[str, tuple[Any, Callable[[Any], str]]]:
