@@ -18,6 +18,7 @@ from classgraft.backends.options import NORMALISING, Options
 from classgraft.backends.preprocessing.base import Batch, Preprocessor
 from classgraft.backends.preprocessing.steps import ImagePreprocessing
 from classgraft.backends.registry import open_backbone, open_model
+from classgraft.backends.rewriting import LOADING, LibraryFiles
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -38,7 +39,8 @@ def write_model(
         settings = backend.write_file(folder / f"model{suffix}", head, classes)
     else:
         settings = backend.write(folder, head, classes)
-    return settings | {"own_rows": list(backend.kept_rows(head))}
+    files = sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+    return settings | {"own_rows": list(backend.kept_rows(head)), "files": files}
 
 
 def reopen(
@@ -123,6 +125,9 @@ class SavedBackbone(Backbone):
         if own.get("holds_text_tower"):
             self.text_tower = str(folder / TEXT_TOWER_FOLDER)
         self.loaded = _Once(partial(self._open, folder, model))
+        parts = (name.partition("/") for name in settings.get("files", ()))
+        names = (name for top, _, name in parts if top == BACKBONE_FOLDER)
+        self._files = LibraryFiles(folder / BACKBONE_FOLDER, names)
 
     def matches(self, other: Backbone | None, *, exactly: bool = False) -> bool:
         """Whether `other` gives the features that this backbone gave when it was saved."""
@@ -171,6 +176,9 @@ class SavedBackbone(Backbone):
         self.loaded().write_onnx(path)
 
     def write(self, folder: Path) -> dict[str, Any] | None:
+        if self.kind and self._files.are_intact():
+            self._files.copy(folder)
+            return {"kind": self.kind}
         return self.loaded().write(folder) if self.runs else {"kind": "absent"}
 
     def tuned(self, module: "torch.nn.Module") -> Backbone:
@@ -203,7 +211,8 @@ class SavedBackend(Backend):
         self.arch = settings.get("arch")
         #: The rows of `head` that come first in the files.
         self.held_rows = tuple(map(int, settings.get("own_rows", range(len(head)))))
-        self._folder = folder
+        self._folder, self._settings = folder, settings
+        self._files = LibraryFiles(folder, settings.get("files", ()))
         self._options = Options(device=device, multi_label=head.multi_label, saved=settings)
         self._load: Callable[[], Backend] = _Once(self.as_it_is)
         self.backbone = settings["backbone"] and SavedBackbone(folder, settings, device, self._load)
@@ -224,6 +233,7 @@ class SavedBackend(Backend):
         """Return this model with `own`, which has the same rows, in place of its files."""
         changed = copy.copy(self)
         changed.backbone, changed._load = own.backbone, partial(copy.copy, own)
+        changed._files = LibraryFiles(self._folder, ())
         return changed
 
     def loaded(self) -> Backend:
@@ -240,12 +250,17 @@ class SavedBackend(Backend):
         return self.loaded().native(self._in_files(head), classes)
 
     def write(self, folder: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
+        layers = self._settings.get("layers")
+        if layers and self._files.rewrite(folder, self.family, layers, head, classes):
+            return self._settings
         return self.loaded().write(folder, self._in_files(head), classes)
 
     def write_file(self, path: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
         return self.loaded().write_file(path, self._in_files(head), classes)
 
     def loading_code(self, name: str) -> str:
+        if self.family in ("timm", "transformers") and self.loader in LOADING:
+            return LOADING[self.loader].format(folder=name)
         return self.loaded().loading_code(name)
 
     def with_tuned_backbone(self, module: "torch.nn.Module") -> Backend:

@@ -38,6 +38,7 @@ from classgraft.backends.pytorch.backbone import (
 from classgraft.backends.pytorch.heads import State
 from classgraft.backends.pytorch.models import TorchBackend
 from classgraft.backends.pytorch.modules import as_module
+from classgraft.backends.rewriting import LOADING
 from classgraft.core.head import Head
 from classgraft.errors import ModelError
 
@@ -47,10 +48,7 @@ _LOADER_ARGUMENTS = {"checkpoint_path", "pretrained", "pretrained_cfg_overlay", 
 
 class TimmBackend(TorchBackend):
     family = loader = "timm"
-    loading = (
-        'import timm\n\nmodel = timm.create_model("local-dir:{folder}", pretrained=True).eval()\n'
-        'classes = model.pretrained_cfg["label_names"]'
-    )
+    loading = LOADING[loader]
 
     def __init__(self, model: Any, origin: str, options: Options) -> None:
         super().__init__(model, Call, evaluation_transform(model, options), origin, options)

@@ -22,6 +22,7 @@ from classgraft.backends.pretrained import load_processor, quietly
 from classgraft.backends.pytorch.backbone import Call
 from classgraft.backends.pytorch.models import TorchBackend
 from classgraft.backends.pytorch.modules import as_module
+from classgraft.backends.rewriting import LOADING, label_transformers
 from classgraft.backends.tasks import check_task
 from classgraft.backends.transformers import files
 from classgraft.core.head import Head
@@ -66,9 +67,7 @@ class TransformersBackend(TorchBackend):
         if options.given(*FOR_IMAGES):
             processor = _adjusted(processor, model.config, options, origin)
         self.processor, self.loader = processor, f"{modality}-classification"
-        self.loading = (
-            f'from transformers import pipeline\n\nmodel = pipeline("{self.loader}", "{{folder}}")'
-        )
+        self.loading = LOADING[self.loader]
         with explained(f"Cannot preprocess for {origin}"):
             preprocessor = (_images if modality == "image" else _texts)(model, processor)
         if model.config.problem_type == "regression" and options.classes is None:
@@ -88,18 +87,11 @@ class TransformersBackend(TorchBackend):
 
     def label(self, model: Any, head: Head, classes: Sequence[str]) -> None:
         config = model.config
-        config.id2label = dict(enumerate(classes))
-        config.label2id = {}
-        for row, name in enumerate(classes):  # A merged class goes by its first row.
-            config.label2id.setdefault(name, row)
+        label_transformers(vars(config), classes)
         if head.multi_label:
             config.problem_type = _MULTI_LABEL
         elif config.problem_type:
             config.problem_type = "single_label_classification"
-        # Some configs keep the count or the names a second time, and trust that copy on load.
-        copies = dict.fromkeys(("num_labels", "_num_labels", "num_classes"), len(head))
-        copies_and_names = copies | {"label_names": list(classes)}
-        vars(config).update({k: v for k, v in copies_and_names.items() if k in vars(config)})
 
     def write(self, folder: Path, head: Head, classes: Sequence[str]) -> dict[str, Any]:
         files.write(folder, self.grown(head, classes), self.processor)
