@@ -67,7 +67,8 @@ for number in range(200):
 
 def test_clear_removes_only_our_own(folder):
     cache.put_vectors(["a"], [np.ones(2)])
-    cache.put_graph("g", b"graph")
+    cache.put_graph("g", Path(__file__))
+    cache.is_second_use("g", 1)
     (folder / "notes.txt").touch()
     cache.clear()
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
@@ -93,10 +94,23 @@ def test_a_damaged_store_starts_afresh(folder):
 
 
 def test_a_damaged_entry_is_a_miss(folder):
-    cache.put_graph("g", b"graph")
-    tamper(folder, "UPDATE Cache SET value = ?", b"1234grape")
+    cache.put_vectors(["a"], [np.ones(2)])
+    tamper(folder, "UPDATE Cache SET value = ?", b"1234damaged!")
+    assert cache.get_vectors(["a"]) == [None]
+
+
+@pytest.mark.parametrize("content", [b"", b"grape"])
+def test_a_damaged_graph_makes_way(folder, content):
+    cache.put_graph("g", Path(__file__))
+    assert cache.get_graph("g") == Path(__file__).read_bytes()
+    next(folder.rglob("*.val")).write_bytes(content)
     assert cache.get_graph("g") is None
     assert not cache.has_graph("g")
+
+
+def test_only_a_graph_that_fits_is_earned(folder):
+    assert [cache.is_second_use("small", 10**8) for _ in range(3)] == [False, True, False]
+    assert not any(cache.is_second_use("huge", 10**10) for _ in range(3))
 
 
 def test_a_pickle_in_the_store_is_never_loaded(folder):

@@ -3,15 +3,17 @@
 Each kind has its own bounded store. Trouble with a store is a miss, never a failure.
 """
 
+import mmap
 import os
 import shutil
 import sqlite3
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import diskcache
 import numpy as np
@@ -21,7 +23,7 @@ from classgraft.core.head import Array
 from classgraft.errors import InputError, SaveError, notify
 
 DEFAULT_LIMIT_GB = 4.0
-_VECTORS, _GRAPHS = "classgraft-vectors-1", "classgraft-graphs-1"
+_VECTORS, _GRAPHS, _USES = "classgraft-vectors-1", "classgraft-graphs-1", "classgraft-uses-1"
 # Raise this when the same key comes to mean other values. Older entries then age out.
 _EDITION = "2/"
 _TROUBLE = (OSError, sqlite3.Error, diskcache.Timeout, ValueError, TypeError, KeyError)
@@ -48,27 +50,58 @@ def folder() -> Path:
 
 def get_vectors(keys: Sequence[str]) -> list[Array | None]:
     """Return the float32 vector of each key, or None where there is none."""
-    found = _get(_VECTORS, keys)
-    return [None if data is None else np.frombuffer(data, "<f4").copy() for data in found]
+
+    def read(store: diskcache.Cache) -> list[Array | None]:
+        return [_vector(store.get(_EDITION + key)) for key in keys]
+
+    return _use(_VECTORS, read, otherwise=[None] * len(keys))
 
 
 def put_vectors(keys: Sequence[str], vectors: Sequence[Array] | Array) -> None:
-    _put(_VECTORS, keys, [np.asarray(vector, "<f4").tobytes() for vector in vectors])
+    entries = [(k, np.asarray(v, "<f4").tobytes()) for k, v in zip(keys, vectors, strict=True)]
+
+    def write(store: diskcache.Cache) -> None:
+        with store.transact():
+            for key, data in entries:
+                store.set(_EDITION + key, zlib.crc32(data).to_bytes(4) + data)
+
+    _use(_VECTORS, write, otherwise=None, make=True)
 
 
 def has_graph(key: str) -> bool:
     return _use(_GRAPHS, lambda store: _EDITION + key in store, otherwise=False)
 
 
-def get_graph(key: str) -> bytes | None:
-    [data] = _get(_GRAPHS, [key])
-    if data is None:  # A damaged entry makes way for a new one.
-        _use(_GRAPHS, lambda store: store.delete(_EDITION + key), otherwise=False)
-    return data
+def get_graph(key: str) -> memoryview | None:
+    """Map a graph's file, which may hold a gigabyte, into memory."""
+
+    def read(store: diskcache.Cache) -> memoryview | None:
+        file, checksum = store.get(_EDITION + key, read=True, tag=True)
+        with suppress(TypeError, ValueError), file:  # It may be no file, or an empty one.
+            if zlib.crc32(data := _mapped(file)) == checksum:
+                return data
+        store.delete(_EDITION + key)  # A damaged entry makes way for a new one.
+        return None
+
+    return _use(_GRAPHS, read, otherwise=None)
 
 
-def put_graph(key: str, graph: bytes) -> None:
-    _put(_GRAPHS, [key], [graph])
+def put_graph(key: str, path: Path) -> None:
+    def write(store: diskcache.Cache) -> None:
+        with path.open("rb") as file:
+            store.set(_EDITION + key, file, read=True, tag=zlib.crc32(_mapped(file)))
+
+    _use(_GRAPHS, write, otherwise=None, make=True)
+
+
+def is_second_use(key: str, size: int) -> bool:
+    """Count a use of what would take `size` bytes as a graph. It must leave room for others."""
+    return size < _limit() / 2 and _use(
+        _USES,
+        lambda store: not store.add(key, b"") and store.delete(key),
+        otherwise=False,
+        make=True,
+    )
 
 
 def summary() -> Summary:
@@ -78,7 +111,7 @@ def summary() -> Summary:
 def clear() -> None:
     """Remove classgraft's stores, and nothing else that lies in the folder."""
     _open.cache_clear()
-    for path in (folder() / _VECTORS, folder() / _GRAPHS):
+    for path in (folder() / kind for kind in (_VECTORS, _GRAPHS, _USES)):
         try:
             if path.exists():
                 shutil.rmtree(path)
@@ -126,8 +159,8 @@ def _use(
         # Its subclasses mean a busy, full or read-only store. The class itself means damage.
         if type(error) is sqlite3.DatabaseError:
             shutil.rmtree(path, ignore_errors=True)
-        if path not in _reported:
-            _reported.add(path)
+        if path.parent not in _reported:
+            _reported.add(path.parent)
             notify(
                 f"Working without the cache in {folder()}: {str(error) or 'it is busy'}. "
                 "Run `classgraft cache clear`, or move it with CLASSGRAFT_CACHE."
@@ -135,26 +168,14 @@ def _use(
         return otherwise
 
 
-def _intact(entry: Any) -> bytes | None:
+def _vector(entry: Any) -> Array | None:
     """An entry starts with the checksum of the rest."""
     is_whole = isinstance(entry, bytes) and entry[:4] == zlib.crc32(entry[4:]).to_bytes(4)
-    return entry[4:] if is_whole else None
+    return np.frombuffer(entry, "<f4", offset=4).copy() if is_whole else None
 
 
-def _get(kind: str, keys: Sequence[str]) -> list[bytes | None]:
-    nothing: list[bytes | None] = [None] * len(keys)
-    return _use(kind, lambda s: [_intact(s.get(_EDITION + key)) for key in keys], otherwise=nothing)
-
-
-def _put(kind: str, keys: Sequence[str], values: Sequence[bytes]) -> None:
-    entries = list(zip(keys, values, strict=True))
-
-    def write(store: diskcache.Cache) -> None:
-        with store.transact():
-            for key, data in entries:
-                store.set(_EDITION + key, zlib.crc32(data).to_bytes(4) + data)
-
-    _use(kind, write, otherwise=None, make=True)
+def _mapped(file: IO[bytes]) -> memoryview:
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
 
 
 def _measure(kind: str) -> tuple[int, int]:

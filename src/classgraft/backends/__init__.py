@@ -1,10 +1,10 @@
 """Every model family behind one interface. Importing this imports no framework."""
 
-from classgraft.backends.base import TextEncoder
 from classgraft.backends.onnx.export import export_onnx
 from classgraft.backends.preprocessing.steps import ImagePreprocessing
 from classgraft.backends.registry import open_backbone, open_text_encoder
 from classgraft.backends.saved import reopen, write_model
+from classgraft.backends.text_encoder import TextEncoder
 
 __all__ = [
     "ImagePreprocessing",

@@ -202,14 +202,3 @@ class Backend(ABC):
         return self.loading.format(
             folder=name, file=name if name.lower().endswith(self.suffixes) else inner
         )
-
-
-class TextEncoder(ABC):
-    """Embeds class names and descriptions."""
-
-    #: True where the vectors lie in a space shared with images, as for CLIP and SigLIP.
-    visual: bool
-
-    @abstractmethod
-    def embed(self, texts: Sequence[str]) -> Array:
-        """Return unit vectors (texts, width). All of a long text counts."""

@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from classgraft.backends.base import Backbone, Backend, TextEncoder
+from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.families import FAMILIES, libraries
 from classgraft.backends.hub import ModelFiles, locate, scratch_folder
 from classgraft.backends.options import Options
+from classgraft.backends.text_encoder import TextEncoder
 from classgraft.errors import ModelError
 
 _DUAL_ENCODERS = ("clip", "siglip", "siglip2")

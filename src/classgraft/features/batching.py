@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from classgraft.backends.base import Backbone
+from classgraft.features.runner import Runner
 
 _IMAGES, _TOKENS, _GPU_FACTOR = 4, 768, 8
 _TEXTS_MEASURED_AT_ONCE = 256
@@ -15,10 +15,10 @@ def image_batches(count: int, on_gpu: bool) -> list[Sequence[int]]:
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def text_batches(backbone: Backbone, texts: Sequence[str], on_gpu: bool) -> list[Sequence[int]]:
+def text_batches(runner: Runner, texts: Sequence[str], on_gpu: bool) -> list[Sequence[int]]:
     """Return indices into `texts`, grouped by length so that little is spent on padding."""
     budget = _TOKENS * (_GPU_FACTOR if on_gpu else 1)
-    lengths = _lengths(backbone, texts)
+    lengths = _lengths(runner, texts)
     batches: list[list[int]] = []
     for index in np.argsort(lengths, kind="stable")[::-1].tolist():
         if batches:
@@ -32,10 +32,10 @@ def text_batches(backbone: Backbone, texts: Sequence[str], on_gpu: bool) -> list
     return list(batches)
 
 
-def _lengths(backbone: Backbone, texts: Sequence[str]) -> list[int]:
+def _lengths(runner: Runner, texts: Sequence[str]) -> list[int]:
     lengths: list[int] = []
     for start in range(0, len(texts), _TEXTS_MEASURED_AT_ONCE):
         part = texts[start : start + _TEXTS_MEASURED_AT_ONCE]
-        mask = backbone.prepare(part).get("attention_mask")
+        mask = runner.prepare(part).get("attention_mask")
         lengths += [len(text) // 4 + 2 for text in part] if mask is None else mask.sum(1).tolist()
     return lengths

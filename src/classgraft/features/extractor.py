@@ -178,7 +178,7 @@ class _Job:
         )
         if self.backbone.modality == "text":
             texts = list(_open(contents, None).values())
-            batches = text_batches(self.backbone, texts, engine.on_gpu)
+            batches = text_batches(self.runner, texts, engine.on_gpu)
         elif grade is _EXACT:  # They are few and slow to decode, so each gets a thread.
             batches = [[index] for index in range(len(contents))]
         else:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from classgraft.backends.base import Backbone
+from classgraft.backends.base import Backbone, Batch
 from classgraft.core.head import Array
 
 #: The error that float32 arithmetic may make, as a share of the features' length.
@@ -39,6 +39,8 @@ class Runner:
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
+        #: Preprocesses as the backbone does. Beside a stored graph, it loads no library.
+        self.prepare: Callable[[Sequence[Any]], Batch] = backbone.prepare
         self._batches = self._inputs = 0
         self._seconds = 0.0
         self._running = threading.RLock()

@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from safetensors import safe_open
 
-from classgraft import backends, cache, progress
+from classgraft import cache, progress
+from classgraft.backends import TextEncoder
 from classgraft.backends.hub import locate
 from classgraft.core.auto import blend_words
 from classgraft.core.head import Array, unit
 from classgraft.errors import notify
+from classgraft.features.openvino.encoders import quickest_encoder
 from classgraft.names import is_latin, listing, words
-
-if TYPE_CHECKING:
-    from classgraft.backends import TextEncoder
 
 IMAGE_ENCODER = "google/siglip2-base-patch16-224"
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -66,6 +65,10 @@ class WordEmbedder:
     device: str | None = None
     use_cache: bool = True
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the encoder afresh, since a compiled graph cannot be copied."""
+        return type(self), (self.source, self.device, self.use_cache)
+
     def embed(self, entries: Sequence[Worded]) -> Array:
         """Return a unit vector per class, (len(entries), k)."""
         vectors = self._vectors([(entry.name, None) for entry in entries])
@@ -92,8 +95,8 @@ class WordEmbedder:
         return pinned(self.source)
 
     @cached_property
-    def _encoder(self) -> "TextEncoder":
-        return backends.open_text_encoder(self.pinned, device=self.device)
+    def _encoder(self) -> TextEncoder:
+        return quickest_encoder(self.pinned, _digest(self._identity), self.device)
 
     @cached_property
     def _identity(self) -> str:
@@ -107,9 +110,7 @@ class WordEmbedder:
         shipped = _shipped() if self.pinned == SHIPPED_ENCODER else {}
         found = {text: shipped[text[0]] for text in texts if text[0] in shipped}
         keys = {
-            text: hashlib.sha256(ascii(("words", self._identity, text)).encode()).hexdigest()
-            for text in texts
-            if text not in found
+            text: _digest(("words", self._identity, text)) for text in texts if text not in found
         }
         if self.use_cache and keys:
             cached = zip(keys, cache.get_vectors(list(keys.values())), strict=True)
@@ -153,6 +154,10 @@ def mention_twins(entries: Sequence[Any], encoder: str) -> None:
 
 def _text(entry: Worded) -> str:
     return prompt(entry.name, entry.description, visual=False)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 
 def _shipped() -> dict[str, Array]:

@@ -12,17 +12,17 @@ from classgraft.core.head import Array
 
 Run = Callable[[Batch], Array]
 # Where a model pools its tokens in pairs or fours, only some lengths leak.
-_TEXTS = ["a", "a b c d", "a b c d e", "Where is my card? I asked for it 12 days ago."]
+UNEVEN_TEXTS = ["a", "a b c d", "a b c d e", "Where is my card? I asked for it 12 days ago."]
 
 
 def leaks_padding(run: Run, preprocessor: Preprocessor) -> bool:
     """Say whether a short text has other features beside a long one than it has alone."""
     if not hasattr(preprocessor, "fits"):
         return False
-    mask = preprocessor(_TEXTS[:1]).get("attention_mask")
+    mask = preprocessor(UNEVEN_TEXTS[:1]).get("attention_mask")
     if mask is None or not mask.all():  # A model that pads a lone text too was trained so.
         return False
-    batch = preprocessor(_TEXTS)
+    batch = preprocessor(UNEVEN_TEXTS)
     own = without_padding(run, batch)
     return bool(np.linalg.norm(run(batch) - own) > 1e-4 * np.linalg.norm(own))
 

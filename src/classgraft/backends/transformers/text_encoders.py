@@ -1,70 +1,23 @@
-"""Embedding class names and descriptions."""
+"""Opening the encoders of class names and descriptions."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
-import numpy as np
 import transformers
 from tokenizers import Tokenizer
 
-from classgraft.backends.base import Backbone, TextEncoder
 from classgraft.backends.hub import ModelFiles, explained, read_json
 from classgraft.backends.preprocessing.tokens import LibraryTokens, Tokens, from_tokenizer
 from classgraft.backends.pretrained import load_processor
 from classgraft.backends.pytorch.backbone import Call, TorchBackbone
+from classgraft.backends.text_encoder import TextEncoder
 from classgraft.backends.transformers import files, sentences, towers
-from classgraft.core.head import Array, unit
 from classgraft.errors import ModelError
 
-_BATCH_SIZE = 32
 _TEXT_HALVES = {
     "clip": ("CLIPTextModelWithProjection", "text_embeds"),
     "siglip": ("SiglipTextModel", "pooler_output"),
     "siglip2": ("Siglip2TextModel", "pooler_output"),
 }
-
-
-class _Encoder(TextEncoder):
-    def __init__(self, backbone: Backbone, visual: bool) -> None:
-        self.backbone, self.visual = backbone, visual
-        self.tokens: Any = backbone.preprocessor
-
-    def embed(self, texts: Sequence[str]) -> Array:
-        if not texts:
-            return self.embed(["a"])[:0]
-        split = [_pieces(text, self.tokens.fits) for text in texts]
-        pieces = sorted({piece for parts in split for piece in parts}, key=lambda p: (len(p), p))
-        vectors: dict[str, Array] = {}
-        for start in range(0, len(pieces), _BATCH_SIZE):
-            batch = pieces[start : start + _BATCH_SIZE]
-            features = unit(self.backbone.run(self.backbone.prepare(batch)))
-            vectors.update(zip(batch, features, strict=True))
-        # A piece counts for as much of the text as it holds.
-        sums = [sum(vectors[piece] * (len(piece) or 1) for piece in parts) for parts in split]
-        return unit(np.stack(sums))
-
-
-def _pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
-    """Halve a text until each piece fits, at a sentence's end or a space near the middle."""
-    if len(text) < 2 or fits(text):
-        return [text]
-    middle, reach = len(text) // 2, len(text) // 4
-    cut = middle
-    for separator in ("\n", ". ", "; ", ", ", " "):
-        found = [
-            place + 1
-            for place in (
-                text.rfind(separator, middle - reach, middle + 1),
-                text.find(separator, middle, middle + reach),
-            )
-            if 0 < place < len(text) - 1
-        ]
-        if found:
-            cut = min(found, key=lambda place: abs(place - middle))
-            break
-    halves = [half.strip() for half in (text[:cut], text[cut:])]
-    return [piece for half in halves if half for piece in _pieces(half, fits)] or [""]
 
 
 def open_encoder(source: ModelFiles, device: str | None) -> TextEncoder:
@@ -75,14 +28,14 @@ def open_encoder(source: ModelFiles, device: str | None) -> TextEncoder:
                 f"{source.origin} reads no text. Choose a CLIP, SigLIP or "
                 "sentence-transformers model."
             )
-        return _Encoder(sentences.open_backbone(source, device), visual=False)
+        return TextEncoder(sentences.open_backbone(source, device), visual=False)
     kind, output = _TEXT_HALVES[family]
     config = towers.half(files.load_config(source), "text")
     model = files.load_model(getattr(transformers, kind), source, config)
     # SigLIP was trained on texts padded to the full window, and it pools the last position.
     tokens = _tokens(source, config.max_position_embeddings, fill=family != "clip")
     view = partial(Call, names=["input_ids"], output=output)
-    return _Encoder(TorchBackbone(model, view, tokens, source.origin, device), visual=True)
+    return TextEncoder(TorchBackbone(model, view, tokens, source.origin, device), visual=True)
 
 
 def _tokens(source: ModelFiles, window: int, fill: bool) -> Tokens | LibraryTokens:

@@ -1,9 +1,9 @@
-"""A PyTorch backbone as an OpenVINO graph: converted once, proved, and kept in the cache."""
+"""A PyTorch backbone as an OpenVINO graph."""
 
 import importlib
+import json
 import platform
 import sys
-import tempfile
 import warnings
 from contextlib import nullcontext
 from functools import cache as once
@@ -14,17 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from classgraft import cache
 from classgraft.backends.base import Backbone, Batch
+from classgraft.backends.preprocessing.tokens import Tokens
 from classgraft.core.head import Array
-
-_REFUSED = b""
 
 
 def available() -> bool:
     """On Arm and on Macs, PyTorch's own kernels or MPS do the work."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64") and sys.platform != "darwin"
-    return is_x86 and _version("openvino") is not None
+    return is_x86 and version("openvino") is not None
 
 
 @once
@@ -67,6 +65,7 @@ class Compiled:
             "ENABLE_CPU_PINNING": False,
         }
         self._model = _core().compile_model(graph.model, "CPU", settings)
+        self._graph = graph  # It owns the weights.
         self._one_by_one = not graph.model.is_dynamic()
 
     def __call__(self, batch: Batch) -> Array:
@@ -84,10 +83,14 @@ class Compiled:
 
 
 class Graph:
-    """An image graph takes one image at a time, which keeps each core's work in its own cache."""
+    """An image graph takes one image at a time, which keeps each core's work in its own cache.
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    A text graph carries its `tokenizer`, as JSON. `notes` is JSON too.
+    """
+
+    def __init__(self, model: Any, notes: dict[str, Any], tokenizer: str = "") -> None:
+        self.model, self.notes, self.tokenizer = model, notes, tokenizer
+        self._weights = None  # Keeps alive the memory that `model` reads.
 
     @classmethod
     def trace(cls, backbone: Backbone) -> "Graph":
@@ -120,20 +123,34 @@ class Graph:
         manager = passes.Manager()
         manager.register_pass(passes.ConstantFolding())
         manager.run_passes(model)
-        return cls(model)
+        if isinstance(tokens := backbone.preprocessor, Tokens):
+            notes = {"inputs": tokens.names, "prompt": tokens.prompt}
+            return cls(model, notes, tokens.tokenizer.to_str())
+        return cls(model, {})
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Graph":
-        end = 8 + int.from_bytes(data[:8])
-        weights = import_openvino().Tensor(np.frombuffer(data, np.uint8, offset=end).copy())
-        return cls(_core().read_model(data[8:end], weights))
+    def read(cls, data: memoryview) -> "Graph":
+        """The weights are not copied out of `data`."""
+        end = int.from_bytes(data[-8:])
+        layers, notes, tokenizer = bytes(data[end:-8]).split(b"\0")
+        weights = import_openvino().Tensor(np.frombuffer(data, np.uint8, end), shared_memory=True)
+        graph = cls(_core().read_model(layers, weights), json.loads(notes), tokenizer.decode())
+        graph._weights = weights
+        return graph
 
-    def to_bytes(self) -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "graph.xml")
-            import_openvino().serialize(self.model, path)
-            layers = path.read_bytes()
-            return len(layers).to_bytes(8) + layers + path.with_suffix(".bin").read_bytes()
+    def write(self, path: Path) -> None:
+        """The weights come first, so that they are aligned where the file is mapped."""
+        layers = path.with_suffix(".xml")
+        import_openvino().serialize(self.model, layers, path)
+        parts = layers.read_bytes(), json.dumps(self.notes).encode(), self.tokenizer.encode()
+        with path.open("ab") as file:
+            file.write(b"\0".join(parts) + path.stat().st_size.to_bytes(8))
+
+    def tokens(self) -> Tokens:
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_str(self.tokenizer)
+        return Tokens(tokenizer, self.notes["inputs"], self.notes["prompt"])
 
     def takes(self, batch: Batch) -> bool:
         inputs = self.model.inputs
@@ -143,26 +160,8 @@ class Graph:
         )
 
 
-class Shelf:
-    """A backbone's place in the cache. `plain` says that its preprocessing needs no framework."""
-
-    def __init__(self, backbone: Backbone, plain: bool) -> None:
-        self._key = f"{backbone.fingerprint}/{plain}/{_version('openvino')}/{_version('torch')}"
-
-    def is_filled(self) -> bool:
-        return cache.has_graph(self._key)
-
-    def take(self) -> Graph | None:
-        data = cache.get_graph(self._key)
-        return Graph.from_bytes(data) if data else None
-
-    def put(self, graph: Graph | None) -> None:
-        """Without a graph, remember that this backbone does not convert."""
-        cache.put_graph(self._key, graph.to_bytes() if graph else _REFUSED)
-
-
 @once
-def _version(package: str) -> str | None:
+def version(package: str) -> str | None:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -1,0 +1,34 @@
+"""Opening a text encoder from its stored graph, with no PyTorch and no word to the hub."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from classgraft import backends
+from classgraft.backends.base import Backbone, Batch
+from classgraft.backends.preprocessing.tokens import PROBE_TEXTS
+from classgraft.core.head import Array
+from classgraft.features.openvino.graphs import Compiled, Graph
+from classgraft.features.openvino.shelf import Shelf, spares_torch
+from classgraft.features.runner import cores
+
+
+class _StoredTexts(Backbone):
+    def __init__(self, graph: Graph) -> None:
+        # A vocabulary as large as SigLIP 2's takes longer to read than the graph to compile.
+        with ThreadPoolExecutor(1) as pool:
+            tokens = pool.submit(graph.tokens)
+            self._compiled = Compiled(graph, "float32", 1, cores())
+            self.use(tokens.result())
+
+    def run(self, batch: Batch) -> Array:
+        return self._compiled(batch)
+
+
+def quickest_encoder(source: str, identity: str, device: str | None) -> backends.TextEncoder:
+    """`identity` changes whenever the files at `source` do."""
+    shelf = Shelf(identity) if spares_torch(device) else None
+    if shelf and (graph := shelf.take()):
+        return backends.TextEncoder(_StoredTexts(graph), graph.notes["visual"])
+    encoder = backends.open_text_encoder(source, device=device)
+    if shelf and shelf.is_earned(encoder.backbone):
+        shelf.fill(encoder.backbone, PROBE_TEXTS, visual=encoder.visual)
+    return encoder
