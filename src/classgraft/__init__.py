@@ -17,6 +17,7 @@ from classgraft.errors import (
 if TYPE_CHECKING:
     from classgraft.bulk.cluster import Cluster
     from classgraft.bulk.writing import Written, write_features
+    from classgraft.classifier.detector import Detector
     from classgraft.classifier.model import Classifier
     from classgraft.classifier.opening import fit, from_head, load
     from classgraft.evidence.teaching import Teacher
@@ -34,6 +35,7 @@ __all__ = [
     "ClassgraftWarning",
     "Classifier",
     "Cluster",
+    "Detector",
     "Embedded",
     "EndpointError",
     "Estimate",
@@ -59,6 +61,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "classifier.model",
     "Cluster": "bulk.cluster",
+    "Detector": "classifier.detector",
     "Embedded": "features",
     "Estimate": "results.estimate",
     "Evaluation": "results.evaluation",

@@ -12,6 +12,7 @@ import numpy as np
 
 from classgraft.backends.preprocessing.base import Batch, Modality, Preprocessor
 from classgraft.backends.preprocessing.steps import ImagePreprocessing
+from classgraft.core.detection.positions import Layout
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -145,6 +146,8 @@ class Backend(ABC):
     loading: str = 'import classgraft as cg\n\nmodel = cg.load("{folder}")'
     #: The kinds of single file that it can be saved as. A folder holds the first, if any.
     suffixes: tuple[str, ...] = ()
+    #: Set for an object detector.
+    layout: Layout | None = None
 
     def representable(self, rows: Array) -> Array:
         """Round new weights or biases to what the model's dtype can hold."""

@@ -48,12 +48,16 @@ _CHECKPOINTS = (".pth", ".pt", ".bin", ".ckpt", ".tar", ".safetensors")
 FAMILIES = (
     Family("peft", "peft.models", "peft", marker="adapter_config.json"),
     Family("setfit", "setfit.models", "setfit", marker="model_head.pkl"),
+    Family("detr", "transformers.detectors", "transformers", key="model_type"),
     Family("transformers", "transformers.models", "transformers", key="model_type"),
     Family("timm", "timm.models", "timm", key="architecture"),
     Family("keras", "keras.models", "keras", (".keras", ".h5", ".hdf5")),
+    Family("ultralytics-detect", "ultralytics.detectors", "ultralytics", (".pt",)),
     Family("ultralytics", "ultralytics.models", "ultralytics", (".pt",)),
+    Family("faster-rcnn", "pytorch.faster_rcnn", "torchvision"),
     Family("torch", "pytorch.modules", "torch"),
     Family("sklearn", "sklearn.models", "sklearn"),
+    Family("yolo-onnx", "onnx.detectors", "onnx", (".onnx",)),
     Family("onnx", "onnx.models", "onnx", (".onnx",)),
     Family("checkpoint", "checkpoints.models", suffixes=_CHECKPOINTS),
 )

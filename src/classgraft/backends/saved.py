@@ -19,6 +19,7 @@ from classgraft.backends.preprocessing.base import Batch, Preprocessor
 from classgraft.backends.preprocessing.steps import ImagePreprocessing
 from classgraft.backends.registry import open_backbone, open_model
 from classgraft.backends.rewriting import LOADING, LibraryFiles
+from classgraft.core.detection.positions import Layout
 from classgraft.core.head import Array, Head
 from classgraft.errors import ModelError
 
@@ -209,6 +210,7 @@ class SavedBackend(Backend):
             self.suffixes = tuple(settings.get("suffixes", self._line.suffixes))
         #: The architecture that a checkpoint was opened as.
         self.arch = settings.get("arch")
+        self.layout = Layout(**settings["layout"]) if "layout" in settings else None
         #: The rows of `head` that come first in the files.
         self.held_rows = tuple(map(int, settings.get("own_rows", range(len(head)))))
         self._folder, self._settings = folder, settings

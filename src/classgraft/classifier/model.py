@@ -270,8 +270,7 @@ class Classifier:
             raise InputError("The model has no added class to balance. Add one first.")
         if shift is None:
             _check_loss(max_known_loss or 0)
-            measured = self._measured(inputs, labels, None, with_aucs=False)
-            shift = measuring.best_shift(measured, max_known_loss)
+            shift = self._best_shift(inputs, labels, max_known_loss)
         if not (isinstance(shift, Real) and math.isfinite(shift)):
             raise InputError(f"The shift is {shift!r}. It must be a finite number.")
         return replace(self, state=replace(self.state, shift=float(shift)))
@@ -309,10 +308,8 @@ class Classifier:
             words = replace(words, source=state.catalog.encoder)
         if any(entry.vector is None and not entry.is_unknown for entry in state.catalog.added):
             state = replace(state, catalog=state.catalog.worded(words))
-        state = teaching.with_late_classes(state, words)
-        state = supplying.supplied(self._backend, state, self.embedder)
-        rows = synthesize(self.known_head, state, self._rows)
-        return replace(self, state=state, _words=words, _rows=rows)
+        rows = self._synthesis(teaching.with_late_classes(state, words))
+        return replace(self, state=rows.state, _words=words, _rows=rows)
 
     def embed(self, inputs: Any) -> Embedded:
         """Return the backbone's features, which every method accepts in place of the inputs."""
@@ -331,13 +328,7 @@ class Classifier:
 
         If some cannot be read, the rest are finished and come in the error's `predictions`.
         """
-        predictions: list[Prediction] = []
-        try:
-            predictions.extend(self.predict_each(inputs, top=top))
-        except UnreadableInputsError as error:
-            error.predictions = predictions
-            raise
-        return predictions
+        return finished(self.predict_each(inputs, top=top))
 
     def predict_each(self, inputs: Any, *, top: int = 1) -> Iterator[Prediction]:
         """Like `predict`, but yield each answer as it is ready."""
@@ -410,6 +401,14 @@ class Classifier:
     def _balanced(self) -> Grafts:
         return self._rows.at(self.shift)
 
+    def _synthesis(self, state: State) -> Synthesis:
+        state = supplying.supplied(self._backend, state, self.embedder)
+        return synthesize(self.known_head, state, self._rows)
+
+    def _best_shift(self, inputs: Any, labels: Any, max_known_loss: float | None) -> float:
+        measured = self._measured(inputs, labels, None, with_aucs=False)
+        return measuring.best_shift(measured, max_known_loss)
+
     def _named(self, catalog: Catalog) -> "Classifier":
         """Names are no evidence, so the rows stay as they are."""
         return replace(self, state=replace(self.state, catalog=catalog))
@@ -448,6 +447,17 @@ class Classifier:
         answers = self.known_head.logits(features).argmax(axis=1)
         measuring.note_poor_fit(self._backend, rows, answers, len(self.known_head))
         return given, examples, rows
+
+
+def finished(answers: Iterator[Any]) -> list[Any]:
+    """List the answers. If some inputs cannot be read, the others' come in the error."""
+    listed: list[Any] = []
+    try:
+        listed.extend(answers)
+    except UnreadableInputsError as error:
+        error.predictions = listed
+        raise
+    return listed
 
 
 def _check_loss(points: float) -> None:

@@ -14,6 +14,7 @@ from classgraft.backends.base import Backbone, Backend
 from classgraft.backends.options import FOR_IMAGES, Options
 from classgraft.backends.registry import open_backbone, open_model, zero_shot_parts
 from classgraft.backends.saved import check_options
+from classgraft.classifier.detector import Detector
 from classgraft.classifier.model import Classifier, check_method
 from classgraft.core import paper
 from classgraft.core.fitting import fit_head
@@ -80,7 +81,7 @@ def load(
         reader = _source(backend, cache, precision)
         words = WordEmbedder(saved.state.catalog.encoder, device, cache)
         rows = Synthesis(backend.head, saved.state, saved.grafts, saved.assessment)
-        model = Classifier(backend, reader, words, saved.state, rows, history)
+        model = _kind(backend)(backend, reader, words, saved.state, rows, history)
         return _redescribed(model, knowledge, encoder)
 
     if zero_shot := zero_shot_parts(source, device, preprocess=preprocess):
@@ -179,7 +180,11 @@ def _fresh(
     state = State(catalog, Marks.none(backend.head.width), **learned)
     source = _source(backend, cache, precision)
     words = WordEmbedder(catalog.encoder, device, cache)
-    return Classifier(backend, source, words, state, synthesize(backend.head, state))
+    return _kind(backend)(backend, source, words, state, synthesize(backend.head, state))
+
+
+def _kind(backend: Backend) -> type[Classifier]:
+    return Detector if backend.layout else Classifier
 
 
 def _source(backend: Backend, cache: bool, precision: str) -> Embedder:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from classgraft.cli import embed, files, options, printing
+from classgraft.cli import detecting, embed, files, options, printing
 from classgraft.errors import InputError
 
 if TYPE_CHECKING:
@@ -97,12 +97,20 @@ def _print_explanation(explanation: "Explanation") -> None:
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("--top", type=click.IntRange(1), default=1, metavar="K", help="Classes per input.")
 @click.option("-o", "--output", type=Path, metavar="FILE.csv", help="Write a table.")
+@click.option("--threshold", type=float, help="The least probability of a detector's box.")
+@click.option("--draw", type=Path, metavar="FOLDER", help="Draw a detector's boxes on copies.")
 @embed.ray_option
 @options.opening
 def predict(
-    model: str, inputs: tuple[str, ...], top: int, output: Path | None, ray: str | None
+    model: str,
+    inputs: tuple[str, ...],
+    top: int,
+    output: Path | None,
+    ray: str | None,
+    threshold: float | None,
+    draw: Path | None,
 ) -> None:
-    """Classify images or texts.
+    """Classify images or texts, or find objects with a detector.
 
     An INPUT is a file, a folder, a text, a table of paths or texts, features from embed, or -
     for standard input. If one cannot be read, the rest are finished and the exit status is 1.
@@ -112,26 +120,39 @@ def predict(
       classgraft predict my-model photo.jpg --top 3
       classgraft predict my-model photos/ -o answers.csv
       classgraft predict intents "my card has not arrived"
+      classgraft predict wildlife photos/ --draw out/ -o boxes.json
     """
-    from classgraft import UnreadableInputsError
+    from classgraft import Detector, UnreadableInputsError
     from classgraft.outputs import check_table_suffix
+    from classgraft.readers.inputs import read_inputs
 
     if output:
         check_table_suffix(output)
     files.check_output("output")
     classifier = options.load(model)
     given: Any = files.inputs(classifier, inputs)
+    is_detector = isinstance(classifier, Detector)
+    if (ray or top > 1) if is_detector else (draw or threshold is not None):
+        raise InputError(
+            "--draw and --threshold are for detectors, --top and --ray for classifiers."
+        )
     if ray:
         given = embed.cluster(ray, model).features(given)
     failures: list[tuple[str, str]] = []
 
-    def readable() -> Iterator["Prediction"]:
+    def readable(given: Any, **how: Any) -> Iterator[Any]:
         try:
-            yield from classifier.predict_each(given, top=top)
+            yield from classifier.predict_each(given, **how)
         except UnreadableInputsError as error:
             failures.extend(error.failures)
 
-    _emit(readable(), output)
+    if is_detector:
+        items = read_inputs(given, "image")
+        detecting.emit(
+            readable(items, threshold=threshold), items, classifier.classes, output, draw
+        )
+    else:
+        _emit(readable(given, top=top), output)
     for _, message in failures:
         printing.note(f"Error: {message}")
     if failures:

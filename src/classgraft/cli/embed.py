@@ -36,7 +36,7 @@ def embed(model: str, inputs: tuple[str, ...], output: str, ray: str | None) -> 
 
     local_output(output)
     files.check_output("output")
-    classifier = options.load(model)
+    classifier = options.load_classifier(model)
     given = files.inputs(classifier, inputs)
     written = write_features(
         classifier, given, output, cluster=cluster(ray, model) if ray else None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from classgraft.cli import files, options, printing
+from classgraft.cli import detecting, files, options, printing
 from classgraft.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,19 +55,28 @@ def evaluate(
       classgraft evaluate my-model test/ --against timm/resnet50.a1_in1k --max-drop 1
       classgraft evaluate my-model test/ --max-class-drop 5
     """
+    from classgraft.report.boxes import write_detector_report
+    from classgraft.report.writing import write_evaluation
+    from classgraft.results.detections import DetectorEvaluation
+
     if max_drop is not None and not against:
         raise InputError("--max-drop needs a model to compare with. Pass --against OLD.")
     files.check_output("html")
     classifier = _load(model, against)
     older = _load(against, model) if against else None
     evaluation = classifier.evaluate(list(examples), against=older)
-    checks = evaluation.comparison.check(max_drop=max_drop, max_class_drop=max_class_drop)
-    if html:
-        from classgraft.report.writing import write_evaluation
-
+    boxes = evaluation if isinstance(evaluation, DetectorEvaluation) else None
+    checks = (boxes or evaluation.comparison).check(
+        max_drop=max_drop, max_class_drop=max_class_drop
+    )
+    if html and boxes:
+        write_detector_report(html, boxes, model=model, older=against, checks=checks)
+    elif html:
         write_evaluation(html, classifier, evaluation, examples, model, against, checks)
     if printing.wants_json():
         printing.print_json(evaluation.to_dict() | {"limits": [c._asdict() for c in checks]})
+    elif boxes:
+        detecting.print_evaluation(boxes)
     else:
         _print_evaluation(evaluation)
         _print_summary(evaluation, against)

@@ -126,6 +126,14 @@ def load(source: str) -> "Classifier":
     return classgraft.load(source, **opening_settings())
 
 
+def load_classifier(source: str) -> "Classifier":
+    from classgraft import Detector, ModelError
+
+    if isinstance(model := load(source), Detector):
+        raise ModelError(f"{source} is a detector, and this command is for classifiers.")
+    return model
+
+
 def pairs(values: tuple[str, ...]) -> list[tuple[str, str | None]]:
     """Split each NAME[=VALUE]. A name may itself begin with an equals sign."""
     split = [(value[:1], *value[1:].partition("=")) for value in values]

@@ -43,7 +43,10 @@ def studio(model: str, folder: Path, port: int | None, output: Path | None, laun
     folder = folder.expanduser()
     if not folder.exists():
         raise InputError(f"There is no folder {str(folder)!r}. Check the path.")
-    with server.listen(port) as listener, resumed(model, folder, output, options.load) as session:
+    with (
+        server.listen(port) as listener,
+        resumed(model, folder, output, options.load_classifier) as session,
+    ):
         classifier, changes = session.work
         collection = Collection.read(classifier, folder)
         address = server.address(listener)

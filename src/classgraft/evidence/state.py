@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from classgraft.core.detection.matching import Sightings
 from classgraft.core.evidence import ClassStats, Evidence, Examples, Guesses, Lesson
 from classgraft.core.head import Array, Head, Transform
 from classgraft.evidence.catalog import Catalog
@@ -17,7 +18,7 @@ from classgraft.evidence.marks import KEY_BYTES, Marks, places, salted
 POOL_USED = 3072
 #: A smaller survey says too little about a threshold, and leaves its classes to `auto`.
 LEAST_SURVEY = 64
-Labelled = TypeVar("Labelled", Marks, Guesses)
+Labelled = TypeVar("Labelled", Marks, Guesses, Sightings)
 
 
 class Lasso(NamedTuple):
@@ -68,6 +69,8 @@ class State:
     max_known_loss: float = 0.0
     #: A sample of the folders that the studio was opened on. Only propagated rows read it.
     survey: Marks | None = None
+    #: A detector's examples.
+    sightings: Sightings | None = None
     salt: bytes = field(default_factory=lambda: secrets.token_bytes(KEY_BYTES))
 
     def salted(self, digests: Array) -> Array:
@@ -77,7 +80,8 @@ class State:
     @property
     def holds_inputs(self) -> bool:
         """Whether any features come from the user's own inputs."""
-        return any([self.marks, self.pool, self.lesson, self.guesses, self.regulars, self.survey])
+        samples = self.pool, self.lesson, self.guesses, self.regulars, self.survey
+        return any([self.marks, self.sightings, *samples])
 
     @property
     def pool_size(self) -> int:
@@ -196,6 +200,7 @@ class State:
             survey=self.survey if any(recipe.propagated for recipe in recipes) else None,
             lesson=self.lesson and replace(self.lesson, classes=self.lesson.classes[kept]),
             guesses=self.guesses and (_renumbered(self.guesses, numbers) or None),
+            sightings=self.sightings and (_renumbered(self.sightings, numbers) or None),
             regulars=_renumbered(self.regulars, numbers) if self.regulars and has_unknown else None,
         )
 

@@ -10,6 +10,8 @@ import numpy as np
 from classgraft.core import auto, paper
 from classgraft.core.assessing import assess
 from classgraft.core.decision import Side, shifted
+from classgraft.core.detection import grafting as detecting
+from classgraft.core.detection.positions import Layout
 from classgraft.core.evidence import Assessment, Examples, Grafts
 from classgraft.core.head import Array, Head
 from classgraft.core.propagation import Graph
@@ -123,6 +125,30 @@ def synthesize(known: Head, state: State, earlier: Synthesis | None = None) -> S
         if entry.is_unknown and state.recipes[member].tuned is None:
             lines[member] = _unknown(known, state, _grafts(lines, known), n_known + member)
     return Synthesis(known, state, _grafts(lines, known), None, start, graph)
+
+
+def synthesize_for_detector(known: Head, layout: Layout, state: State) -> Synthesis:
+    """Reliability moves from that of the words to how well the detector sees the examples."""
+    if not state.recipes:
+        return synthesize(known, state)
+    evidence, held = state.evidence(known), state.sightings
+    grafts, plain = (
+        detecting.graft(evidence, layout, held),
+        detecting.on_trained_rows(evidence, layout),
+    )
+    nothing = np.zeros(len(state.recipes), bool)
+    assessment = assess(plain, auto.graft(plain), nothing, nothing)
+    for member, recipe in enumerate(state.recipes):
+        if held:
+            own, words = (
+                held.take(held.labels == len(known) + member),
+                assessment.reliability[member],
+            )
+            boxes = sum(held.boxes_of(len(known) + member))
+            assessment.reliability[member] = (2 * words + own.weights @ own.seen) / (2 + boxes)
+        if recipe.tuned is not None:
+            grafts.weights[member], grafts.bias[member] = recipe.tuned[:-1], recipe.tuned[-1]
+    return Synthesis(known, state, grafts, assessment)
 
 
 def rivals_of_unknown(known: Head, state: State, grafts: Grafts) -> tuple[Head, Examples]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from classgraft.core.detection.matching import Sightings
 from classgraft.core.evidence import Assessment, ClassStats, Examples, Grafts, Guesses, Lesson
 from classgraft.core.head import Array, Head, Transform
 from classgraft.core.sampling import even_sample
@@ -30,6 +31,7 @@ _EVIDENCE = {
     "guesses": (Guesses, ("features", "labels", "worth")),
     "regulars": (Marks, _MARKS),
     "survey": (Marks, _MARKS),
+    "sightings": (Sightings, ("features", "levels", "voids", "keys", "labels", "weights", "seen")),
 }
 _ANSWERS = ("labels", "best_known", "best_new", "tipping")
 _RECORDS = _EVIDENCE | {

@@ -46,6 +46,12 @@ class OnnxSession:
             parts.append(self._session.run([output], part)[0].reshape(size, -1))
         return np.concatenate(parts)[:count]
 
+    def each(self, values: Array) -> list[Array]:
+        """Return every output, in float32, for one input of a graph that reads one array."""
+        [(name, kind)] = self._dtypes.items()
+        batch = np.repeat(values[None].astype(kind), self._batch_size or 1, axis=0)
+        return [output[0].astype(np.float32) for output in self._session.run(None, {name: batch})]
+
 
 def read(path: Path) -> Any:
     """Load a graph with its external data.

@@ -84,6 +84,14 @@ def finished(checkpoint: dict[str, Any], model: nn.Module) -> dict[str, Any]:
     return checkpoint | dict.fromkeys(_OF_A_RUN) | {"model": model.eval(), "epoch": -1}
 
 
+def of_live(source: Any) -> dict[str, Any]:
+    """Return the checkpoint of a YOLO object or of its module, with a copy of the model."""
+    model = source.model if hasattr(source, "ckpt") else source
+    entries = dict(getattr(source, "ckpt", None) or {})
+    entries["train_args"] = entries.get("train_args") or dict(getattr(model, "args", {}))
+    return finished(entries, copy.deepcopy(model).cpu())
+
+
 def write_checkpoint(checkpoint: dict[str, Any], model: nn.Module, path: pathlib.Path) -> None:
     """Write `checkpoint` with `model` in place of its own."""
     with path.open("wb") as file:

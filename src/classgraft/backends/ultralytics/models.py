@@ -1,6 +1,5 @@
 """Ultralytics' classifiers, from a .pt file or live."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -96,9 +95,7 @@ def open_live(source: Any, options: Options) -> Backend:
     if not isinstance(model, nn.Module):
         raise ModelError(f"This YOLO runs an exported model. Pass the file itself, {model}.")
     with explained("Cannot open the Ultralytics model"):
-        entries = {} if is_module else dict(source.ckpt or {})
-        entries["train_args"] = entries.get("train_args") or dict(getattr(model, "args", {}))
-        checkpoint = checkpoints.finished(entries, copy.deepcopy(model).cpu())
+        checkpoint = checkpoints.of_live(source)
         return UltralyticsBackend(checkpoint, "an Ultralytics model", options, is_module)
 
 
