@@ -158,3 +158,11 @@ def test_a_restart_brings_the_same_class_back(serving, tmp_path):
         for _ in range(3):
             client.act("undo")
         assert_same_model(client.model, named)
+
+
+def test_without_a_right_mark_a_class_takes_its_best_matches_and_loses_trust():
+    folder = Folder()
+    named = folder.surveyed(folder.named)
+    assert 1 <= [guess.name for guess in named.predict(folder.features)].count(NAME) <= 8
+    missed = named.refine(negatives={NAME: folder.wrong})
+    assert missed.explain(NAME).reliability < named.explain(NAME).reliability / 2

@@ -1,6 +1,10 @@
 """Marks reach the same Classifier as the command line's, and none is lost."""
 
+import hashlib
+import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -204,3 +208,20 @@ def test_playing_changes_again_in_bulk_gives_the_same_model(steps):
             changes.append(Mark(name, right, f"{row:032x}", "", features[row].tobytes()))
         model = applied(model, changes[-1])
     assert_same_model(replayed(start, changes), model)
+
+
+def test_a_draft_of_the_first_release_is_taken_up(serving, image_model, photos, tmp_path):
+    identity = json.dumps([str(image_model.resolve()), str(photos.resolve())])
+    (tmp_path / "drafts").mkdir()
+    path = tmp_path / "drafts" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.sqlite"
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(
+            """
+            CREATE TABLE changes (number INTEGER PRIMARY KEY, kind, fields, features);
+            CREATE TABLE saved (path BLOB);
+            INSERT INTO changes VALUES (0, 'Add', '{"name": "zebra", "description": null}', NULL);
+            INSERT INTO changes VALUES (1, 'Shift', '{"shift": 1.5}', NULL);
+            """
+        )
+    with serving() as client:
+        assert (client.model.added, client.model.shift) == (["zebra"], 1.5)

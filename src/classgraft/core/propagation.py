@@ -23,6 +23,7 @@ WORDS = 0.08  # The weight of one standard deviation in the score from words.
 RIDGE = 0.3  # In units of the inputs' total variance, as SOFTENING is.
 STRANGER = 0.2  # An input that marks reach less than this counts as not of the class.
 DEVIATIONS, LEVEL = 1.15, 0.4  # The threshold, in deviations of strangers and in members' scores.
+BEST_MATCHES = 0.02  # The share of the inputs that a class with no right mark takes.
 STEEPNESS = 2  # How far the mean stranger falls short, in leads of the best known logit.
 CERTAINTY = 3  # The log odds of being of the class that a margin of one such lead stands for.
 
@@ -109,7 +110,9 @@ class Graph:
         height = np.maximum(threshold(self._left_out(targets))[1], WORDS / 4)
         changes = self._gaps + STEEPNESS * self._lead * targets / height
         # No row follows the best known logit exactly, so the threshold is set on true margins.
-        return changes - sum(threshold(self._left_out(changes) - self._gaps))
+        margins = self._left_out(changes) - self._gaps
+        by_words = np.quantile(margins, 1 - BEST_MATCHES, axis=0)
+        return changes - np.where(shares.any(axis=0), sum(threshold(margins)), by_words)
 
     def _left_out(self, targets: Array) -> Array:
         """What the regression gives each input when it is fitted to all the others."""

@@ -62,6 +62,9 @@ def assessed(state: State, graph: Graph, others: Assessment) -> Assessment:
     is_own = np.isin(graph.labels, n_known + np.flatnonzero(is_member))
     own, found = graph.labels[is_own] - n_known, (contest.winners(0) == graph.labels)[is_own]
     counts, hits = (np.bincount(own, weights, len(is_member)) for weights in (None, found))
+    # Until a class has an example, each wrong mark is a miss of its words.
+    misses = np.bincount(state.marks.labels[state.marks.wrong], minlength=len(state.catalog.names))
+    counts = np.where(counts > 0, counts, misses[state.catalog.grafted] * is_member)
     # Another method's row has seen every example, and only its own assessment holds them out.
     is_fresh = is_own | (graph.labels < 0) | is_member.all()
     ours = graph.labels, contest.best_known, contest.best_new, contest.tipping

@@ -10,7 +10,7 @@ import numpy as np
 
 from classgraft.core import selection
 from classgraft.core.head import Array, sigmoid
-from classgraft.core.propagation import chances
+from classgraft.core.propagation import STEEPNESS, chances
 from classgraft.report.samples import excerpt
 from classgraft.studio.changes import Mark
 from classgraft.studio.collection import Collection
@@ -165,7 +165,8 @@ class _ClassView:
 
     def _balance(self) -> dict[str, Any]:
         """The shift's reach each way, and how many inputs the class would take along it."""
-        reach = 5 * math.ceil(max(self.standings.spread, abs(self.model.shift), 1) / 5)
+        span = self.standings.spread * (STEEPNESS if self.model.state.survey else 1)
+        reach = 5 * math.ceil(max(span, abs(self.model.shift), 1) / 5)
         stops = np.linspace(-reach, reach, SHIFT_STEPS + 1)
         passed = np.searchsorted(stops, self.contest.tipping, "right")
         counts = np.bincount(passed, self.copies * self.leads, len(stops))[: len(stops)].cumsum()

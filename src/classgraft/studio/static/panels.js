@@ -92,7 +92,7 @@ export function drawQuestion({ current, progress, modality }) {
   if (card) $("prompt").replaceChildren("Is this ", el("b", { dir: "auto" }, current.class), "?");
   else $("prompt").textContent = progress.busy ? `Waiting for ${modality}s…` : "Nothing left to ask";
   $("subject-facts").textContent = card
-    ? `${percent(card.chance)} likely. Best known class: ${card.was}.`
+    ? `The model gives it ${percent(card.chance)}. Best known class: ${card.was}.`
     : "";
   $("subject").title = card?.label ?? "";
   $("subject").onclick = () => card && enlarge(card);
