@@ -32,6 +32,8 @@ class Options:
     pixel_range: Any = None
     #: The settings that `Backend.write` returned, where a saved model is opened again.
     saved: dict[str, Any] | None = None
+    #: Set where its files are also as they were saved, so that the head needs no new proof.
+    is_proved: bool = False
 
     def __post_init__(self) -> None:
         size, crop = self.image_size, self.crop

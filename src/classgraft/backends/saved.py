@@ -216,16 +216,16 @@ class SavedBackend(Backend):
         self._folder, self._settings = folder, settings
         self._files = LibraryFiles(folder, settings.get("files", ()))
         self._options = Options(device=device, multi_label=head.multi_label, saved=settings)
-        self._load: Callable[[], Backend] = _Once(self.as_it_is)
+        self._load: Callable[[], Backend] = _Once(partial(self.as_it_is, is_proved=True))
         self.backbone = settings["backbone"] and SavedBackbone(folder, settings, device, self._load)
 
-    def as_it_is(self) -> Backend:
+    def as_it_is(self, *, is_proved: bool = False) -> Backend:
         """Open the library's files with the head, and any names, that they hold now."""
         source = self._line.file_in(self._folder) or self._folder
         is_own = source.is_dir() or self._line.claims(source)
         opener = getattr(self._line.load(), "open_saved", open_model) if is_own else open_model
         with explained(f"The model in {self._folder} is not the one that was saved. Load it again"):
-            backend = opener(source, self._options)
+            backend = opener(source, replace(self._options, is_proved=is_proved))
         backend.origin = self.origin
         if isinstance(self.backbone, SavedBackbone) and self.backbone.kind:
             backend.backbone = self.backbone

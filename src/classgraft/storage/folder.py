@@ -195,7 +195,7 @@ def _replace_graph(path: Path, write: Callable[[Path], None], check: Callable[[]
             if earlier and not folder.exists():
                 # The new state replaces a copy of the old, and so keeps its files' modes.
                 Path(shutil.copytree(earlier, scratch / "copy")).rename(folder)
-            journal.replace_model(folder, lambda staging: _copy_into(draft, staging))
+            journal.replace_model(folder, lambda staging: _move_into(draft, staging))
             if (scratch / _ENCODER).exists():
                 with suppress(FileNotFoundError):
                     (beside(path) / _ENCODER).rename(scratch / "earlier")
@@ -277,8 +277,8 @@ def _name_inside(path: Path) -> str:
     return f"model{path.suffix.lower()}"
 
 
-def _copy_into(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, dirs_exist_ok=True)
+def _move_into(source: Path, target: Path) -> None:
+    shutil.copytree(source, target, copy_function=shutil.move, dirs_exist_ok=True)
 
 
 def _discard(folder: Path) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zlib
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -19,6 +20,15 @@ def damaged(folder: Path, cause: object) -> ModelError:
 
 
 def digest(path: Path) -> str:
+    """A save asks for a graph's digest several times, so that of a large file is remembered."""
+    now = path.stat()
+    # A small file could be read and changed again within one tick of the clock.
+    take = _digest if now.st_size > 2**24 else _digest.__wrapped__
+    return take(path, (now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns))
+
+
+@lru_cache(maxsize=8)
+def _digest(path: Path, stamp: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

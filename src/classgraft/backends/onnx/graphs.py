@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,9 +78,12 @@ def read(path: Path) -> Any:
 
 
 def serialised(model: Any) -> bytes:
-    if model.ByteSize() > _LARGEST_FILE:
-        raise ModelError("The model is over 2 GB, which is more than one ONNX file can hold.")
-    return model.SerializeToString()
+    from google.protobuf.message import EncodeError
+
+    with suppress(EncodeError, ValueError):  # Asking for the size first would double the work.
+        if len(data := model.SerializeToString()) <= _LARGEST_FILE:
+            return data
+    raise ModelError("The model is over 2 GB, which is more than one ONNX file can hold.")
 
 
 def write(model: Any, path: Path, metadata: dict[str, str]) -> None:

@@ -90,7 +90,8 @@ class OnnxBackend(Backend):
             self.preprocessor.channels_last = True
         backbone = OnnxBackbone(features, self.preprocessor, origin, options.device)
         head = self.tail.head()
-        self._prove(backbone, head)
+        if not options.is_proved:
+            self._prove(backbone, head)
         self.backbone = None if self.tail.reads_input and backbone.row_width else backbone
         multi_label = (
             options.multi_label
