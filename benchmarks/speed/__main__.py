@@ -11,6 +11,9 @@ from pathlib import Path
 from benchmarks.speed.measuring import Bench
 
 SECTIONS = {
+    "everyday": "everyday",
+    "edits": "everyday",
+    "detector": "everyday",
     "lasso": "solving",
     "resnet": "backbones",
     "dinov2": "backbones",
@@ -43,11 +46,14 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of benchmark data")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of inputs")
+    parser.add_argument("--runs", type=int, default=3, help="how many runs give each median")
+    parser.add_argument("--yolox", type=Path, help="yolox_nano.onnx, for the detector section")
     arguments = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CLASSGRAFT_CACHE"] = str(Path(scratch, "cache"))
-        bench = Bench(arguments.data.resolve(), Path(scratch), arguments.scale)
+        data = arguments.data.resolve()
+        bench = Bench(data, Path(scratch), arguments.scale, arguments.runs, arguments.yolox)
         print(machine(), flush=True)
         for section in arguments.only:
             module = import_module(f"benchmarks.speed.{SECTIONS[section]}")

@@ -65,6 +65,8 @@ class Bench:
     data: Path
     scratch: Path
     scale: float
+    runs: int = 3
+    yolox: Path | None = None
 
     def count(self, usual: int) -> int:
         return max(round(usual * self.scale), 2)

@@ -12,7 +12,7 @@ from classgraft.classifier.close_calls import Referee
 from classgraft.features import Embedded
 from classgraft.features.extractor import Extractor
 from classgraft.features.openvino import graphs, runner
-from classgraft.features.openvino.graphs import Compiled, Graph, has_bfloat16
+from classgraft.features.openvino.graphs import Compiled, Converted, has_bfloat16
 from classgraft.readers.inputs import read_inputs
 from tests import models
 
@@ -58,9 +58,9 @@ def test_a_small_job_converts_nothing(image_backbone):
 
 @pytest.mark.usefixtures("eager")
 def test_a_wrong_graph_is_refused_once_and_for_all(image_backbone, tmp_path, monkeypatch):
-    traced = [Graph.trace(open_backbone(models.timm_folder(tmp_path / "other", seed=1)))]
+    traced = [Converted.trace(open_backbone(models.timm_folder(tmp_path / "other", seed=1)))]
     spare = traced * 2
-    monkeypatch.setattr(Graph, "trace", lambda backbone: spare.pop())
+    monkeypatch.setattr(Converted, "trace", lambda backbone: spare.pop())
     images = models.images(30)
     exact = embed(image_backbone, images, precision="exact")
     for _ in range(2):

@@ -6,13 +6,13 @@ from classgraft import backends
 from classgraft.backends.base import Backbone, Batch
 from classgraft.backends.preprocessing.tokens import PROBE_TEXTS
 from classgraft.core.head import Array
-from classgraft.features.openvino.graphs import Compiled, Graph
+from classgraft.features.openvino.graphs import Compiled, Converted
 from classgraft.features.openvino.shelf import Shelf, spares_torch
 from classgraft.features.runner import cores
 
 
 class _StoredTexts(Backbone):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Converted) -> None:
         # A vocabulary as large as SigLIP 2's takes longer to read than the graph to compile.
         with ThreadPoolExecutor(1) as pool:
             tokens = pool.submit(graph.tokens)

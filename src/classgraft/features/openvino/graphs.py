@@ -56,7 +56,7 @@ def error(actual: Array, expected: Array) -> float:
 class Compiled:
     """A graph made ready for this processor. `streams` threads may call it at once."""
 
-    def __init__(self, graph: "Graph", precision: str, streams: int, threads: int) -> None:
+    def __init__(self, graph: "Converted", precision: str, streams: int, threads: int) -> None:
         settings = {
             "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],
             "NUM_STREAMS": streams,
@@ -82,7 +82,7 @@ class Compiled:
         return np.concatenate(features)
 
 
-class Graph:
+class Converted:
     """An image graph takes one image at a time, which keeps each core's work in its own cache.
 
     A text graph carries its `tokenizer`, as JSON. `notes` is JSON too.
@@ -93,7 +93,7 @@ class Graph:
         self._weights = None  # Keeps alive the memory that `model` reads.
 
     @classmethod
-    def trace(cls, backbone: Backbone) -> "Graph":
+    def trace(cls, backbone: Backbone) -> "Converted":
         import torch
 
         from classgraft.backends.pretrained import quietly
@@ -129,7 +129,7 @@ class Graph:
         return cls(model, {})
 
     @classmethod
-    def read(cls, data: memoryview) -> "Graph":
+    def read(cls, data: memoryview) -> "Converted":
         """The weights are not copied out of `data`."""
         end = int.from_bytes(data[-8:])
         layers, notes, tokenizer = bytes(data[end:-8]).split(b"\0")

@@ -9,7 +9,7 @@ from classgraft.backends.base import Backbone
 from classgraft.backends.preprocessing.images import PlainImages
 from classgraft.core.head import Array
 from classgraft.features.openvino import graphs
-from classgraft.features.openvino.graphs import Compiled, Graph
+from classgraft.features.openvino.graphs import Compiled, Converted
 from classgraft.features.openvino.shelf import Shelf, is_plain, spares_torch
 from classgraft.features.runner import Engine, Opener, Runner, cores
 
@@ -27,7 +27,7 @@ class GraphRunner(Runner):
     def __init__(self, backbone: Backbone) -> None:
         super().__init__(backbone)
         self._may_convert = True
-        self._graph: Graph | None = None
+        self._graph: Converted | None = None
         self._compiled: dict[tuple[str, int], Compiled] = {}
         self._bfloat16_holds: bool | None = None
         self._choosing = threading.Lock()

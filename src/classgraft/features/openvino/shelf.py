@@ -15,7 +15,7 @@ from classgraft.backends.preprocessing.images import PlainImages
 from classgraft.backends.preprocessing.padding import UNEVEN_TEXTS
 from classgraft.backends.preprocessing.tokens import Tokens
 from classgraft.features.openvino import graphs
-from classgraft.features.openvino.graphs import Compiled, Graph
+from classgraft.features.openvino.graphs import Compiled, Converted
 from classgraft.features.runner import ROUNDING, cores
 
 _REFUSED = b"refused"
@@ -54,15 +54,15 @@ class Shelf:
         on_cpu = all(weight.device.type == "cpu" for weight in weights)
         return on_cpu and cache.is_second_use(self._key, sum(w.nbytes for w in weights))
 
-    def take(self) -> Graph | None:
+    def take(self) -> Converted | None:
         data = cache.get_graph(self._key)
         try:
-            return Graph.read(data) if data and data != _REFUSED else None
+            return Converted.read(data) if data and data != _REFUSED else None
         except Exception:
             _log.info("Cannot open a stored graph.", exc_info=True)
             return None
 
-    def fill(self, backbone: Backbone, inputs: Sequence[Any], **notes: Any) -> Graph | None:
+    def fill(self, backbone: Backbone, inputs: Sequence[Any], **notes: Any) -> Converted | None:
         """Convert a backbone, or remember that its graph does not give the features of `inputs`."""
         graph = None
         with progress.task(f"Preparing {backbone.origin} to run faster from now on", 0):
@@ -79,12 +79,12 @@ class Shelf:
         return graph
 
 
-def _proved(backbone: Backbone, inputs: Sequence[Any]) -> Graph:
+def _proved(backbone: Backbone, inputs: Sequence[Any]) -> Converted:
     trials = [inputs]
     if backbone.modality == "text":
         # A trace can freeze a length, a batch size, or the absence of padding.
         trials += [inputs[:1], UNEVEN_TEXTS, ["a long text " * 200, "yes"]]
-    graph = Graph.trace(backbone)
+    graph = Converted.trace(backbone)
     compiled = Compiled(graph, "float32", 1, cores())
     for batch in map(backbone.prepare, trials):
         if (error := graphs.error(compiled(batch), backbone.run(batch))) > ROUNDING:
