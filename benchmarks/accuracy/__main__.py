@@ -21,6 +21,7 @@ PARTS = {
     "reliability": classes.reliability,
     "fine-tuned-reliability": fine_tuned.reliability,
     "background": pools.background,
+    "mixed-pool": fine_tuned.mixed_pool,
     "teacher": pools.teacher,
     "absent-classes": pools.absent_classes,
 }

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -12,7 +13,7 @@ from benchmarks import tuned
 from benchmarks.accuracy.bench import Bench, averaged
 from benchmarks.accuracy_dev import train_lbfgs
 from benchmarks.paper.tables import print_table
-from benchmarks.tasks import Rows
+from benchmarks.tasks import Rows, halves
 from classgraft.core.accuracy import class_accuracies
 from classgraft.core.head import Array, unit
 from classgraft.core.rows import class_sums
@@ -77,6 +78,26 @@ def beside_peers(bench: Bench) -> None:
             found = [[averaged(_results([t], method, n))["new"] for n in range(6)] for t in tasks]
             drops.append([kind, old or "none", -np.diff(found).min()])
     print_table(["Up to 5 examples", "Old data", "Most that one more costs a task's finds"], drops)
+
+
+def mixed_pool(bench: Bench) -> None:
+    """The pool is the old data and half of the test inputs, those of the new classes included."""
+    table = []
+    for kind, tasks in _tasks(bench).items():
+        results = defaultdict(list)
+        for task, shots in product(tasks, (0, 1, 4)):
+            for case in tuned.cases(task, shots, 2):
+                (pool, test), alone = halves(case.test), grown(task, case)
+                pooled = alone.refine(unlabelled=(pool + case.old).features)
+                before = alone.known_head.logits(test.features).argmax(axis=1)
+                for model in alone, pooled:
+                    after = model.scores(test.features).argmax(axis=1)
+                    figures = tuned.harm(before, after, test.labels, len(alone.known_head))
+                    results[shots, model is pooled].append(figures)
+        table.append(
+            [kind, *("{new:.0f} ({loss:.1f})".format(**averaged(r)) for r in results.values())]
+        )
+    print_table(["Finds (loss)", *(f"{n}{', pool' * has_pool}" for n, has_pool in results)], table)
 
 
 def reliability(bench: Bench) -> None:

@@ -359,6 +359,19 @@ class TestPool:
         learned = replace(scene.evidence, pool=scene.draw(range(38), [10] * 30 + [30] * 8).features)
         assert scene.accuracy(learned, scene.new) > scene.accuracy(scene.evidence, scene.new) + 0.05
 
+    def test_a_few_of_its_own_inputs_in_a_pool_do_not_count_against_a_class(self, monkeypatch):
+        def accuracies(seed):
+            scene = Scene(seed, n_known=6, n_new=1)
+            scene.means[6] = scene.means[0] + unit(scene.rng.standard_normal(64))
+            evidence = scene.shown([6], 4)
+            evidence = replace(evidence, pool=scene.draw(range(7), [20] * 6 + [6]).features)
+            return scene.accuracy(evidence, [6]), scene.accuracy(evidence, [0])
+
+        found, kept = np.mean([accuracies(seed) for seed in range(4)], axis=0)
+        monkeypatch.setattr(auto.pool, "disputed", lambda sample, *_: sample.labels < 0)
+        assert found > np.mean([accuracies(seed)[0] for seed in range(4)]) + 0.1
+        assert kept > 0.95
+
     def test_a_pool_of_known_inputs_protects_their_classes(self):
         scene = Scene(n_new=1)
         scene.means[30] = scene.means[0] + 0.6 * unit(scene.rng.standard_normal(64))

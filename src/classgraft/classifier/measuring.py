@@ -125,6 +125,8 @@ def best_shift(measured: Evaluation, max_known_loss: float | None) -> float:
 
 def _choices(scorer: Scorer, labels: Sequence[str]) -> dict[str, np.ndarray]:
     """The numbers of the classes that each label allows: a split class's children, or none."""
+    if not labels:
+        raise InputError("There are no inputs. Pass at least one.")
     catalog = scorer.state.catalog
     numbers = {name: number for number, name in enumerate(catalog.rows_of)}
     choices = {

@@ -5,13 +5,13 @@ import numpy as np
 from classgraft.core.auto import constants as c
 from classgraft.core.auto.frame import Frame
 from classgraft.core.auto.grafting import graft_in, with_pool_sorted
-from classgraft.core.auto.prior import Prior, centred, distances
+from classgraft.core.auto.prior import Prior, centred
 from classgraft.core.auto.sample import Kind, Sample
 from classgraft.core.auto.towers import text_rows
 from classgraft.core.decision import Contest
 from classgraft.core.evidence import Assessment, Evidence, Grafts
 from classgraft.core.head import Array, sigmoid, unit
-from classgraft.core.rows import class_sums, cosines, scores
+from classgraft.core.rows import class_sums, cosines, distances, scores
 
 
 def assess(evidence: Evidence, grafts: Grafts, foreign: Array, trained: Array) -> Assessment:

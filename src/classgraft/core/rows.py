@@ -34,6 +34,11 @@ def class_sums(values: Array, labels: Array, n_classes: int) -> Array:
     return sums
 
 
+def class_shares(labels: Array) -> Array:
+    """Each input's share of its class."""
+    return 1 / np.bincount(labels)[labels]
+
+
 def regressed(inputs: Array, targets: Array) -> Array:
     """Ridge regression from `inputs` (n, features) to `targets` (n, k), as (k, features)."""
     gram = inputs @ inputs.T
@@ -47,3 +52,9 @@ def constant_direction(inputs: Array) -> Array:
         return np.zeros(inputs.shape[1], inputs.dtype)
     [direction] = regressed(inputs, np.ones((len(inputs), 1), inputs.dtype))
     return direction / ((inputs @ direction).mean() + 1e-20)
+
+
+def distances(first: Array, second: Array) -> Array:
+    """Half the squared distance, which for unit vectors is one minus the cosine."""
+    squares = np.square(first).sum(axis=1)[:, None] + np.square(second).sum(axis=1)
+    return np.maximum(squares / 2 - first @ second.T, 0)

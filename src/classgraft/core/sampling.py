@@ -1,8 +1,8 @@
-"""Samples that depend on the inputs alone, and not on the order that they came in."""
+"""Choices among inputs that depend on their features alone, and not on their order."""
 
 import numpy as np
 
-from classgraft.core.head import Array
+from classgraft.core.head import Array, unit
 
 
 def shuffle_keys(features: Array) -> Array:
@@ -15,3 +15,18 @@ def shuffle_keys(features: Array) -> Array:
 def even_sample(features: Array, count: int) -> Array:
     """The positions of `count` distinct inputs, chosen and ordered by their features alone."""
     return np.unique(shuffle_keys(features), return_index=True)[1][:count]
+
+
+def are_nearer(queries: Array, first: Array, second: Array, rank: int) -> Array:
+    """Whether each query's best cosine with `first` beats its `rank`-th best with `second`."""
+    if not (len(first) and len(second)):
+        return np.zeros(len(queries), bool)
+    rank = min(rank, len(second))
+    rivals = np.partition(unit(queries) @ unit(second).T, -rank)[:, -rank]
+    return (unit(queries) @ unit(first).T).max(axis=1) > rivals
+
+
+def ranks_within(keys: Array, groups: Array) -> Array:
+    """Each key's rank in its group. It depends on the features alone, and not on their order."""
+    pairs, places = np.unique(np.column_stack([groups, keys]), axis=0, return_inverse=True)
+    return (np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0]))[places.ravel()]

@@ -41,7 +41,8 @@ def with_pool_sorted(frame: Frame, prior: Prior, sample: Sample) -> Sample:
         winners = pool.winners(frame, sample, _rows(frame, prior, current, top)[0])
         if presence is None:
             presence = pool.present(frame, sample, winners)
-        current = pool.sorted_out(sample, len(frame.head), winners, presence)
+            spared = pool.disputed(sample, len(frame.head), winners.any(axis=1))
+        current = pool.sorted_out(sample, len(frame.head), winners, presence, spared)
         if not presence.any():
             break
     return current

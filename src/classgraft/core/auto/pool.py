@@ -9,6 +9,7 @@ from classgraft.core.auto.frame import Frame
 from classgraft.core.auto.sample import Kind, Sample
 from classgraft.core.head import Array, unit
 from classgraft.core.rows import class_sums, scores
+from classgraft.core.sampling import are_nearer
 
 
 def winners(frame: Frame, sample: Sample, rows: Array) -> Array:
@@ -40,7 +41,17 @@ def present(frame: Frame, sample: Sample, won: Array) -> Array:
     return signs * (signs > c.PRESENCE + 1 / (len(signs) + 1))
 
 
-def sorted_out(sample: Sample, n_known: int, won: Array, presence: Array) -> Sample:
+def disputed(sample: Sample, n_known: int, won: Array) -> Array:
+    """Mark what an added class wins near its examples, from a known one that keeps a third."""
+    in_pool, marked = sample.kinds == Kind.POOL, np.zeros(len(sample), bool)
+    inputs, labels = sample.inputs - sample.inputs[in_pool].mean(axis=0), sample.labels[in_pool]
+    own, pool = inputs[(sample.kinds == Kind.EXAMPLE) & (sample.labels >= n_known)], inputs[in_pool]
+    is_spare = won & (3 * np.bincount(labels, ~won) >= np.bincount(labels))[labels]
+    marked[np.flatnonzero(in_pool)[is_spare]] = are_nearer(pool[is_spare], own, pool[~won], 3)
+    return marked
+
+
+def sorted_out(sample: Sample, n_known: int, won: Array, presence: Array, spared: Array) -> Sample:
     """Give added classes the inputs of the pool that they `won`."""
     in_pool, (inputs, members) = sample.kinds == Kind.POOL, np.nonzero(won * presence)
     places = np.flatnonzero(in_pool)[inputs]
@@ -54,5 +65,5 @@ def sorted_out(sample: Sample, n_known: int, won: Array, presence: Array) -> Sam
     mixed = np.isin(labels, sample.labels[places]) | (sample.leads < unsure)
     # Classes that win only a little of a pool win mostly strangers, and learn nothing there.
     is_scarce = 2 * len(places) * (len(presence) + 1) < len(won)
-    dropped = in_pool & np.where(kinds == Kind.GUESS, is_scarce, mixed)
+    dropped = in_pool & np.where(kinds == Kind.GUESS, is_scarce, mixed | spared)
     return replace(sample, kinds=kinds, labels=labels, worth=worth).only(~dropped)

@@ -9,7 +9,7 @@ from classgraft.core.auto.frame import Frame
 from classgraft.core.auto.towers import taught_rows, text_rows
 from classgraft.core.evidence import Evidence, Space
 from classgraft.core.head import Array, unit
-from classgraft.core.rows import lengths
+from classgraft.core.rows import distances, lengths
 
 
 def blend_words(name_vectors: Array, description_vectors: Array) -> Array:
@@ -81,12 +81,6 @@ def centred(space: Space) -> tuple[Array, Array]:
     sizes = np.linalg.norm(vectors, axis=1, keepdims=True)
     vectors /= np.maximum(sizes if wide else np.sqrt(np.square(sizes[:n_known]).mean()), floor)
     return vectors[:n_known].astype(np.float32), vectors[n_known:].astype(np.float32)
-
-
-def distances(first: Array, second: Array) -> Array:
-    """Half the squared distance, which for unit vectors is one minus the cosine."""
-    squares = np.square(first).sum(axis=1)[:, None] + np.square(second).sum(axis=1)
-    return np.maximum(squares / 2 - first @ second.T, 0)
 
 
 def _mapped(frame: Frame, known: Array, new: Array) -> tuple[Array, float]:

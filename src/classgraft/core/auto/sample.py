@@ -10,7 +10,8 @@ from classgraft.core.auto.frame import Frame
 from classgraft.core.auto.towers import as_sentences, taught_classes
 from classgraft.core.evidence import Evidence, Examples
 from classgraft.core.head import Array
-from classgraft.core.sampling import shuffle_keys
+from classgraft.core.rows import class_shares
+from classgraft.core.sampling import ranks_within, shuffle_keys
 
 
 class Kind(IntEnum):
@@ -40,7 +41,8 @@ class Sample:
     def of(cls, frame: Frame, evidence: Evidence) -> "Sample":
         n_known, n_new = len(frame.head), evidence.n_new
         features, kinds, labels, worth, keys = _gathered(frame, evidence)
-        turns = _turns(keys, labels * len(Kind) + np.where(kinds == Kind.CROP, Kind.EXAMPLE, kinds))
+        groups = labels * len(Kind) + np.where(kinds == Kind.CROP, Kind.EXAMPLE, kinds)
+        turns = ranks_within(keys, groups)
         # Classes take turns, and a pool stands for all known ones.
         rounds = turns // np.where(kinds == Kind.POOL, n_known, 1)
         kept = np.lexsort((keys, rounds))
@@ -95,7 +97,8 @@ def _gathered(frame: Frame, evidence: Evidence) -> list[Array]:
     halved = 1 - np.isin(np.arange(len(examples)), crops.labels) / 2
     keys, whose = shuffle_keys(examples.features), crops.labels
     enter(Kind.EXAMPLE, examples.features, examples.labels, halved, keys=keys)
-    enter(Kind.CROP, crops.features, examples.labels[whose], _shares(whose) / 2, keys=keys[whose])
+    halves = class_shares(whose) / 2
+    enter(Kind.CROP, crops.features, examples.labels[whose], halves, keys=keys[whose])
     enter(Kind.NEGATIVE, evidence.negatives.features, evidence.negatives.labels + evidence.n_new, 1)
     if evidence.pool is not None:
         enter(Kind.POOL, evidence.pool, 0, 1)
@@ -104,8 +107,8 @@ def _gathered(frame: Frame, evidence: Evidence) -> list[Array]:
     given = np.concatenate([part[0][: c.NEAREST] for part in parts])
     spoken = [evidence.sentences or as_sentences(frame, space, given) for space in evidence.spaces]
     for sentences in filter(None, spoken[: 1 if evidence.sentences else None]):
-        worth = _shares(sentences.labels) * np.where(sentences.labels < n_known, 1, c.HINT_WORTH)
-        enter(Kind.SENTENCE, sentences.features, sentences.labels, worth)
+        worth = np.where((labels := sentences.labels) < n_known, 1, c.HINT_WORTH)
+        enter(Kind.SENTENCE, sentences.features, labels, worth * class_shares(labels))
     if drawings := evidence.drawings:
         # Real inputs of a class make its drawings needless.
         needed = ~np.isin(drawings.labels, examples.labels) & (evidence.pool is None)
@@ -115,16 +118,6 @@ def _gathered(frame: Frame, evidence: Evidence) -> list[Array]:
         drawn = centre + spread * (drawings.features[needed] - centre)
         enter(Kind.DRAWING, drawn, drawings.labels[needed], 1)
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
-
-
-def _shares(labels: Array) -> Array:
-    return 1 / np.bincount(labels)[labels]
-
-
-def _turns(keys: Array, groups: Array) -> Array:
-    """Each key's rank in its group. It depends on the features alone, and not on their order."""
-    pairs, places = np.unique(np.column_stack([groups, keys]), axis=0, return_inverse=True)
-    return (np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0]))[places.ravel()]
 
 
 def _tamed(frame: Frame, features: Array) -> Array:
