@@ -67,8 +67,10 @@ def run(task, family, boxes, scratch):
                 (model.refine(given) if count else model).save(saved)
                 found = family.detect(saved, test + rest)
             was, now = (scores(each, rest, known, family.threshold)[0] for each in (before, found))
-            figures.append([*scores(found, test + rest, new, family.threshold), was - now])
-        line = "AP50 {:5.1f}  F1 {:5.1f}  known lose {:z4.1f}".format(*np.mean(figures, axis=0))
+            means = scores(found, test + rest, new, family.threshold).mean(axis=1)
+            figures.append([*means, (was - now).mean(), (was - now).max()])
+        line = "AP50 {:5.1f}  F1 {:5.1f}  known lose {:z4.1f}  worst {:3.0f}"
+        line = line.format(*np.mean(figures, axis=0))
         print(f"{task:9} {count:2} images  {line}", flush=True)
 
 

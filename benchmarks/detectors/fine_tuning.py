@@ -99,13 +99,17 @@ def main(data, is_timed):
         times(model, processor, examples)
         return
     before, _ = scores(detect(model, processor, coco), coco, known, 0.5)
-    print(f"Known classes before, at 480 pixels: AP50 {before:.1f}", flush=True)
+    print(f"Known classes before, at 480 pixels: AP50 {before.mean():.1f}", flush=True)
 
     with_raccoon(model)
     train(model, processor, examples)
     found = detect(model, processor, test + coco)
-    print("raccoon: AP50 {:.1f}, F1 {:.1f}".format(*scores(found, test + coco, ["raccoon"], 0.5)))
-    print(f"Known classes lose {before - scores(found, coco, known, 0.5)[0]:.1f}")
+    print(
+        "raccoon: AP50 {:.1f}, F1 {:.1f}".format(
+            *scores(found, test + coco, ["raccoon"], 0.5)[:, 0]
+        )
+    )
+    print(f"Known classes lose {(before - scores(found, coco, known, 0.5)[0]).mean():.1f}")
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def write_examples(folder, given, names):
 
 
 def scores(found, given, names, threshold):
-    """AP50, and F1 at `threshold`, in percent, averaged over those of `names` that appear.
+    """AP50, and F1 at `threshold`, in percent, for each of `names` that appears.
 
     `found` maps a photo's path to its detections, each (name, score, (x0, y0, x1, y1)).
     """
@@ -83,7 +83,7 @@ def scores(found, given, names, threshold):
         if name in names
     ]
     if not results:
-        return 0.0, 0.0
+        return np.zeros((2, len(names)))
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO()
         truth.dataset = as_coco(given, names)
@@ -99,5 +99,5 @@ def scores(found, given, names, threshold):
         right = shown & (each["dtMatches"][0] > 0)
         counts[each["category_id"]] += right.sum(), shown.sum(), (each["gtIgnore"] == 0).sum()
     right, shown, wanted = counts[counts[:, 2] > 0].T
-    precision = judge.eval["precision"]
-    return 100 * precision[precision >= 0].mean(), 100 * np.mean(2 * right / (shown + wanted))
+    precision = judge.eval["precision"][0, :, :, 0, 0].mean(axis=0)
+    return 100 * np.array([precision[precision >= 0], 2 * right / (shown + wanted)])

@@ -11,11 +11,11 @@ import classgraft as cg
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 KNOWN = list(COLOURS)
-COLOURS |= {"orange": (255, 150, 0), "teal": (0, 200, 200)}
+COLOURS |= {"orange": (255, 170, 0), "teal": (0, 200, 200)}
 SIZE = (64, 48)
 
 
-def yolox():
+def yolox(count=3):
     """Each cell's box is the cell. Its features are its colour, and how far that is from grey."""
     nodes, tensors, random = [], [], np.random.default_rng(0)
 
@@ -43,12 +43,14 @@ def yolox():
         rows = 8 * np.c_[np.eye(3), -np.eye(3)] + random.normal(0, 0.1, (3, 6))
         boxes = conv(features, np.zeros((4, 6)), [0.5, 0.5, 0, 0])
         gates = add("Sigmoid", conv(features, np.full((1, 6), 5), [-9 if stride == 16 else -20]))
-        scores = add("Sigmoid", conv(features, rows, [-4] * 3))
-        levels.append(add("Reshape", add("Concat", boxes, gates, scores, axis=1), [1, 8, -1]))
+        scores = add("Sigmoid", conv(features, rows[:count], [-4] * count))
+        levels.append(
+            add("Reshape", add("Concat", boxes, gates, scores, axis=1), [1, 5 + count, -1])
+        )
     output = add("Transpose", add("Concat", *levels, axis=2), perm=[0, 2, 1])
     ends = [
         helper.make_tensor_value_info(*each)
-        for each in [("images", 1, [1, 3, 64, 64]), (output, 1, [1, 20, 8])]
+        for each in [("images", 1, [1, 3, 64, 64]), (output, 1, [1, 20, 5 + count])]
     ]
     graph = helper.make_graph(nodes, "yolox", ends[:1], ends[1:], [t for t in tensors if t])
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -43,6 +43,17 @@ def test_yolo_splits_with_the_same_file_names_keep_their_own_labels(tmp_path):
     yolo(yolo(tmp_path, LABELLED), others, "val")
     same(read_boxes(tmp_path), LABELLED + others)
     same(read_boxes(tmp_path / "data.yaml"), LABELLED + others)
+    same(read_boxes(tmp_path / "images" / "val"), others)
+
+
+def test_a_coco_file_picks_its_split_and_two_files_for_one_image_are_refused(tmp_path):
+    others = scenes(["teal"], 3, 5)
+    coco(tmp_path, LABELLED, "train", "annotations/instances_train.json")
+    coco(tmp_path, others, "val", "annotations/instances_val.json")
+    same(read_boxes(tmp_path / "annotations/instances_val.json"), others)
+    coco(tmp_path, others, "val", "annotations/old_val.json")
+    with pytest.raises(InputError, match=r"instances_val\.json and .*old_val\.json both"):
+        read_boxes(tmp_path)
 
 
 def test_a_yolo_class_called_no_stays_a_word(tmp_path):

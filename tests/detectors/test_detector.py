@@ -24,7 +24,7 @@ from classgraft.core.detection.positions import (
     stacked,
 )
 from classgraft.core.head import Head
-from tests.detectors.scenes import KNOWN, coco, detector, scene, scenes, vectors, yolox_file
+from tests.detectors.scenes import KNOWN, coco, detector, scene, scenes, vectors, yolox, yolox_file
 
 FIXTURE = Path(__file__).with_name("format-3") / "squares.onnx"
 
@@ -126,6 +126,15 @@ def test_a_saved_detector_of_format_3_opens_and_goes_on_learning(sets):
 def test_what_it_cannot_do_gets_a_plain_error(call, message, taught, sets):
     with pytest.raises(cg.ClassgraftError, match=message):
         call(taught, sets)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_detector_with_one_or_two_classes_learns_another(count, tmp_path):
+    known = vectors(*KNOWN[:count])
+    model = cg.load(yolox(count), classes=list(known), knowledge=known).add(vectors("teal"))
+    model = model.refine(coco(tmp_path / "teal", scenes(["teal"], 5)))
+    evaluation = model.evaluate(coco(tmp_path / "test", scenes([*known, "teal"], start=9)))
+    assert evaluation.known == pytest.approx(100) and evaluation.new > 50
 
 
 def test_the_commands(sets, tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ from classgraft.readers.folders import is_junk, list_files
 from classgraft.readers.images import open_image
 from classgraft.readers.inputs import as_list, existing_path
 
-_NAME_FILES = ("classes.txt", "obj.names")
+_NAME_FILES, _YAML = ("classes.txt", "obj.names"), (".yaml", ".yml")
 _SLACK = (
     0.02  # Tools round, and VOC counts pixels from 1, so a box may cross the edge by this share.
 )
@@ -44,30 +44,44 @@ class BoxedImage:
 
 def read_boxes(inputs: Any) -> list[BoxedImage]:
     """Read one or more folders, each at any depth, or a COCO JSON or data.yaml file."""
-    found = []
+    found: dict[Path, BoxedImage] = {}
     for value in as_list(inputs):
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"Got {value!r:.60}. A detector's examples are a folder with boxes.")
-        path = existing_path(value, "Pass a folder of images with boxes.")
-        folder = path if path.is_dir() else path.parent
-        files = sorted(
-            file
-            for file in folder.rglob("*")
-            if not any(map(is_junk, file.relative_to(folder).parts)) and file.is_file()
-        )
-        images = [Path(file) for file in list_files(folder, "image")]
-        read = list(_coco(files if path.is_dir() else [path], images))
-        if path.is_dir() or path.suffix.lower() in (".yaml", ".yml"):
-            read = read or list(_voc(files, images)) or list(_yolo(path, files, images))
-        if not read:
-            raise InputError(
-                f"{path} has no boxes. A detector needs images with COCO JSON, YOLO text files and "
-                "their data.yaml, or Pascal VOC XML. A folder per class is for classifiers."
-            )
-        if path.is_dir() and (left := sorted(set(images) - {each.path for each in read})):
+        for image in _read(existing_path(value, "Pass a folder of images with boxes.")):
+            other = found.setdefault(image.path.resolve(), image).source
+            if not other.samefile(image.source):
+                raise InputError(f"{other} and {image.source} both label {image.path}. Keep one.")
+    return list(found.values())
+
+
+def _read(path: Path) -> list[BoxedImage]:
+    folder = path if path.is_dir() else path.parent
+    images = [Path(file) for file in list_files(folder, "image")]
+    if path.is_file() and path.suffix.lower() == ".json":
+        # COCO's own files lie in `annotations`, beside the folders of images.
+        images = images or [Path(file) for file in list_files(folder / os.pardir, "image")]
+        read = list(_coco([path], images))
+    else:
+        files = _files(folder)
+        if (split := folder.resolve()).parent.name == "images":
+            files += _files(split.parents[1] / "labels" / split.name)
+        read = list(_coco(files, images)) or list(_voc(files, images)) if path.is_dir() else []
+        if not read and (path.is_dir() or path.suffix.lower() in _YAML):
+            read = list(_yolo(path, files, images))
+        if read and (left := sorted(set(images) - {each.path for each in read})):
             notify(f"Left out images that no label file names: {listing(list(map(str, left)), 3)}.")
-        found += read
-    return list({each.path.resolve(): each for each in found}.values())
+    if not read:
+        raise InputError(
+            f"{path} has no boxes. A detector needs images with COCO JSON, YOLO text files and "
+            "their data.yaml, or Pascal VOC XML. A folder per class is for classifiers."
+        )
+    return read
+
+
+def _files(folder: Path) -> list[Path]:
+    paths = (p for p in folder.rglob("*") if not any(map(is_junk, p.relative_to(folder).parts)))
+    return sorted(filter(Path.is_file, paths))
 
 
 def _coco(files: list[Path], images: list[Path]) -> Iterator[BoxedImage]:
@@ -126,7 +140,7 @@ def _yolo_names(given: Path, files: list[Path]) -> Sequence[str]:
         with _reading(file):
             if file.name in _NAME_FILES:
                 return [line.strip() for line in _text(file).strip().splitlines()]
-            if file.suffix.lower() in (".yaml", ".yml"):
+            if file.suffix.lower() in _YAML:
                 content = require("yaml", "detect").load(_text(file), _as_text())
                 if isinstance(content, dict) and (names := ordered_names(content.get("names"))):
                     return names

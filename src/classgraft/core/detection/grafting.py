@@ -19,13 +19,14 @@ from classgraft.core.logistic import corrections
 UNTRAINED = 0.55  # A centred row this short, beside the median one, never had an object.
 FEW, MANY = 16, 64  # Between these numbers of known classes, words go from timid to bold.
 LENGTH, OFFSET = 2.0, -2.0  # Of a row from words. Its length is in known rows.
+CAUTION = 0.3  # How the offset falls with the log of the number of added classes.
 TIMID_CLIMB, BOLD_CLIMB = 0.5, 1.08  # The most that it may rise with a known logit.
 IDLE = 0.9  # The lead of "no object" over the mean logit on an object, where a blank image has 1.
 
 RIDGE = 0.1
 OUTSIDE = 0.3  # How freely a row moves outside the span of the known rows, where it has 1.
-BACKGROUND_WORTH, STAND_IN_WORTH = 0.5, 0.08  # Of one position, in classes.
-STAND_IN_LEAD = 3.0  # By how much a stand-in's own logit exceeds the examples' best known one.
+BACKGROUND_WORTH, STAND_INS_WORTH = 0.5, 6.4  # Of one position and of all stand-ins, in classes.
+STAND_IN_LEAD = 3.0  # By how much a stand-in's own logit exceeds the examples' best rival.
 #: By how much an example must beat the known classes, and background must beat an added class.
 #: Nothing bounds a softmax's logits, so they vary more from one object to the next.
 SIGMOID_MARGINS, SOFTMAX_MARGINS = (2.0, 0.0), (10.0, 3.0)
@@ -78,7 +79,7 @@ def from_words(known: Array, layout: Layout, mix: Array) -> tuple[Array, Array]:
     excess = LENGTH * mix @ gram / squares - np.interp(boldness, (0, 1), (TIMID_CLIMB, BOLD_CLIMB))
     mix = LENGTH * mix - [nnls(root.T, np.linalg.solve(root, each))[0] / squares for each in excess]
     rows = mean + (mix @ centred).reshape(len(mix), *mean.shape)
-    rows[:, :, -1] += OFFSET
+    rows[:, :, -1] += OFFSET - CAUTION * np.log(len(rows))
     objectness = 0.0
     if layout.background and layout.blank:
         # Idle queries near an object resemble it too, and only "no object" tells them apart.
@@ -112,7 +113,9 @@ def finished(
     own, is_softmax = np.pad(own, padding), layout.background is not None
 
     lead, lag = SOFTMAX_MARGINS if is_softmax else SIGMOID_MARGINS
-    rivals = np.logaddexp(best, voids) if is_softmax else voids.astype(np.float64)
+    rivals = (
+        np.logaddexp(best, voids) if is_softmax else np.maximum(voids, best - STAND_IN_LEAD - lead)
+    )
     rivals[: len(is_free)] -= lag * is_free
     rivals = np.where(own.any(axis=1), np.logaddexp(best + lead, voids), rivals)
     margins = np.where(concerns, logits(rows, inputs, levels) - rivals[:, None], -np.inf)
@@ -158,12 +161,16 @@ def _stand_ins(
 
     Each is a class's mean example, with what the known classes see in it replaced by one of them.
     """
+    # One or two rows say little about their mean, so they are taken against "no object" instead.
+    is_tiny = len(known) < 3
     parts = [(sightings.features[:0], sightings.levels[:0], sightings.weights[:0])]
     for level in np.unique(sightings.levels):
         rows, centred = known[:, level], _centred(known)[:, level, :-1]
         # Moving along these would change how much it looks like any object.
         fixed = np.array([rows.mean(axis=0), *filter(None, [layout.background])])[:, :-1]
         moves = centred - centred @ np.linalg.pinv(fixed) @ fixed
+        if is_tiny:
+            moves = centred = rows[:, :-1] - np.array(layout.background or [0, 0])[:-1]
         gram = moves @ moves.T
         gram += (gram.trace() / len(gram) + 1e-12) * np.eye(len(gram))
         for weights in own.T * sightings.weights:
@@ -171,13 +178,14 @@ def _stand_ins(
             if not here.any():
                 continue
             scores = sightings.features[here > 0] @ rows[:, :-1].T + rows[:, -1]
-            top = np.average(scores.max(axis=1), weights=here[here > 0]) + STAND_IN_LEAD
+            best = np.average(scores.max(axis=1), weights=here[here > 0])
+            top = max(best, np.average(sightings.voids, weights=here)) + STAND_IN_LEAD
             near = np.argsort(-scores.mean(axis=0), kind="stable")[:NEAREST]
-            rest = np.average(sightings.features, axis=0, weights=here) / 2
+            rest = np.average(sightings.features, axis=0, weights=here) / (2 - is_tiny)
             rest -= moves.T @ np.linalg.solve(gram, centred @ rest)
             slopes = (rows[near, :-1] * moves[near]).sum(axis=1).clip(1e-6)
             steps = (top - rows[near] @ [*rest, 1]) / slopes
-            worth = np.full(len(near), STAND_IN_WORTH * here.sum() / weights.sum())
+            worth = np.full(len(near), STAND_INS_WORTH / len(near) * here.sum() / weights.sum())
             parts.append((rest + steps[:, None] * moves[near], np.full(len(near), level), worth))
     features, levels, worths = map(np.concatenate, zip(*parts, strict=True))
     return features, levels, worths
