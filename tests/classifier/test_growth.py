@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from classgraft.classifier.scoring import Scorer
 from classgraft.evidence.marks import Marks
 from classgraft.features import embedder
+from classgraft.results import explanation
 from tests.world import World
 
 pytestmark = pytest.mark.filterwarnings("ignore::classgraft.ClassgraftWarning")
@@ -73,3 +74,25 @@ def test_the_negatives_of_all_classes_are_entered_at_once(calls):
     model = model.refine(negatives={name: world.draw(world.known[:2], 1)[0] for name in world.new})
     assert len(updates) == 1
     assert {model.explain(name).negatives for name in world.new} == {2}
+
+
+def test_unknown_never_holds_the_logits_of_all_its_inputs():
+    world = World(n_known=6000, width=16)
+    model, (features, labels) = world.head(), world.draw(world.known[:3000], 1)
+    logits = model.scores(features)
+    assert peak_bytes(lambda: model.add_unknown(features, labels)) < 2 * logits.nbytes
+
+
+def test_saving_names_only_the_terms_that_it_shows(calls, tmp_path):
+    model, terms = World(n_known=300).extended(), calls(explanation, "Term")
+    model.save(tmp_path / "model")
+    assert 0 < len(terms) <= explanation.LEADING_TERMS * len(model.added)
+    assert len(model.explain("new 0").terms) == 300
+
+
+def test_the_card_of_a_large_merge_has_short_lines(tmp_path):
+    world = World(n_known=300)
+    world.head().merge(world.known[:200], into="many").save(tmp_path / "model")
+    lines = (tmp_path / "model" / "README.md").read_text().splitlines()
+    assert sum("known 09 + ..." in line for line in lines) == 200
+    assert not any("known 10" in line for line in lines)

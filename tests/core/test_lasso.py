@@ -65,6 +65,17 @@ def test_a_class_does_not_depend_on_its_batch_or_on_the_gram_matrix(monkeypatch)
     assert_allclose(lasso(known, new[:9], 3e-5), together[:9], atol=1e-4)
 
 
+def test_a_guess_saves_most_solves_and_leaves_the_mix_as_it_is(monkeypatch):
+    known, new = vectors(600, 8, 256)
+    solves, solve = [], module._Problem.solve
+    monkeypatch.setattr(module._Problem, "solve", lambda *a: solves.append(1) or solve(*a))
+    guessed, count = lasso(known, new, 5e-5), len(solves)
+    monkeypatch.setattr(module, "_GUESS_STEPS", 0)
+    assert_allclose(guessed, lasso(known, new, 5e-5), atol=1e-4)
+    assert guessed.any(axis=1).all()
+    assert count < (len(solves) - count) / 3
+
+
 def test_identical_and_constant_vectors():
     known, _ = vectors(5, 0, 20)
     known = np.concatenate([known, known[:1], np.ones((1, 20))])

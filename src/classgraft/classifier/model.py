@@ -351,10 +351,12 @@ class Classifier:
         catalog, marks, member = self.catalog, self.state.marks, self.catalog.find_added(name)
         row, assessment = catalog.n_known + member, self._rows.assessment
         entry, weights = catalog.entries[row], self.weights[catalog.served.index(row)]
-        wrong = marks.wrong[marks.labels == row]
+        mix, wrong = self._balanced.mix[member].copy(), marks.wrong[marks.labels == row]
         return Explanation(
             entry.name,
-            *decompose(weights, self._balanced.mix[member], self.known_head, catalog.names),
+            mix,
+            catalog.names,
+            *decompose(weights, mix, self.known_head),
             reliability=None if entry.is_unknown else float(assessment.reliability[member]),
             unrelated=bool(assessment.unrelated[member]),
             method=self.state.methods[member],
@@ -444,7 +446,7 @@ class Classifier:
         examples = self.embedder.embed_all(given)
         features = self.state.transform(examples.features)
         rows = lineage.rows_for(self.catalog, self.known_head, features, names)
-        answers = self.known_head.logits(features).argmax(axis=1)
+        answers = self.known_head.answers(features)
         measuring.note_poor_fit(self._backend, rows, answers, len(self.known_head))
         return given, examples, rows
 

@@ -1,6 +1,6 @@
 """The linear layer that turns features into logits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -44,6 +44,14 @@ class Head:
         """Return (inputs, classes) for `features` (inputs, features), in float32 or wider."""
         dtype = np.result_type(self.weights, np.float32)
         return features.astype(dtype, copy=False) @ self.weights.T + self.bias
+
+    def logits_in_blocks(self, features: Array) -> Iterator[Array]:
+        """Yield `logits` for a few inputs at a time, since all of a large head's may not fit."""
+        return map(self.logits, np.array_split(features, len(features) // 512 + 1))
+
+    def answers(self, features: Array) -> Array:
+        """The row with the highest logit, (inputs,)."""
+        return np.concatenate([block.argmax(axis=1) for block in self.logits_in_blocks(features)])
 
     def probabilities(self, logits: Array) -> Array:
         return sigmoid(logits) if self.multi_label else softmax(logits)

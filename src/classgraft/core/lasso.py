@@ -3,7 +3,8 @@
 Once a mix's terms and their signs are known, its weights solve one small linear system. So the
 solver looks for those signs. Block pivoting (Judice and Pires 1994) finds them in about ten
 rounds, but may go in circles. The few classes that it leaves go to Lawson and Hanson's active
-set method, which is slower and always descends.
+set method, which is slower and always descends. Long mixes would take many costly rounds, so there
+some steps of ADMM (Boyd et al. 2011, section 6.4) guess the signs first.
 """
 
 from functools import cache, cached_property
@@ -20,6 +21,7 @@ _PIVOT_ROUNDS = 40
 _DESCENT_ROUNDS = 1000
 _CLASSES_PER_BLOCK = 256
 _LARGEST_GRAM = 4096
+_GUESS_STEPS, _RELAXATION, _NARROW = 28, 1.8, 256
 
 
 def lasso(known: Array, new: Array, alpha: float, *, positive: bool = False) -> Array:
@@ -132,24 +134,43 @@ class _Problem:
         return objective - dual <= tolerance * objective
 
 
+def _guess(problem: _Problem, new: Array) -> Array:
+    """A mix with nearly the right terms. It is empty where pivoting alone is quicker."""
+    from scipy.linalg import solve_triangular
+
+    known, width = problem.known, new.shape[1]
+    point = np.zeros((len(new), len(known)), known.dtype)
+    if problem.positive or problem.gram is None or not _NARROW <= width <= len(known) / 2:
+        return point
+    stiffness = 1.5 * problem.penalty**0.5
+    ridge = (stiffness + problem.damping * len(known)) * np.eye(width, dtype=known.dtype)
+    root = np.linalg.cholesky(known.T @ known + ridge)
+    known, new = (solve_triangular(root, each.T, lower=True).T for each in (known, new))
+    cut = problem.penalty / stiffness
+    for _ in range(_GUESS_STEPS):
+        dual = point.clip(-cut, cut)
+        point += _RELAXATION * ((new - (point - 2 * dual) @ known) @ known.T - dual)
+    mix = point - point.clip(-cut, cut)
+    # With nearly as many terms as dimensions, pivoting would go in circles.
+    return mix * (np.count_nonzero(mix, axis=1) < 0.9 * width)[:, None]
+
+
 def _pivot(problem: _Problem, new: Array) -> tuple[Array, Array]:
     """Drop every term whose sign flipped, add the hardest pulls, solve, and repeat."""
     first_pull = new @ problem.known.T
-    mix, signs = np.zeros_like(first_pull), np.zeros_like(first_pull)
-    live, pull = np.arange(len(new)), first_pull
+    mix, live = _guess(problem, new), np.arange(len(new))
+    signs = np.sign(mix)
     for _ in range(_PIVOT_ROUNDS):
-        weights, chosen = mix[live], signs[live]
-        flipped, joining = weights * chosen < 0, problem.joining(weights, pull)
-        chosen = chosen * ~flipped + np.sign(pull) * (joining & (chosen == 0))
-        changed = (flipped | joining).any(axis=1)
-        live, weights, chosen = live[changed], weights[changed], chosen[changed]
-        if not len(live):
-            break
         # The damping draws towards the last weights, so it leaves no bias once they settle.
-        excess = first_pull[live] - problem.penalty * chosen + problem.damping * weights
-        signs[live] = chosen
-        mix[live], cancelled = problem.fit_terms(chosen != 0, excess)
+        chosen = signs[live]
+        excess = first_pull[live] - problem.penalty * chosen + problem.damping * mix[live]
+        weights, cancelled = problem.fit_terms(chosen != 0, excess)
         pull = first_pull[live] - cancelled
+        flipped, joining = weights * chosen < 0, problem.joining(weights, pull)
+        mix[live] = weights
+        signs[live] = chosen * ~flipped + np.sign(pull) * (joining & (chosen == 0))
+        if not len(live := live[(flipped | joining).any(axis=1)]):
+            break
     mix[mix * signs <= 0] = 0
     solved = problem.solved(mix, new, _GAP)
     solved[live] = False

@@ -1,5 +1,7 @@
 """A row that wins wherever no class stands out. docs/editing.md gives the method."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from classgraft.core.evidence import Examples, Grafts
@@ -27,16 +29,13 @@ def unknown_row(
     Their labels number the rivals, or are -1. `welcome` (n, features) are examples of added
     classes, and `strangers` examples of no class: both turn the row, but set no threshold.
     """
-    from scipy.special import logsumexp
-
     welcome, strangers = welcome[:MOST_SOLVED], strangers[:MOST_SOLVED]
     features = np.concatenate([strangers, welcome, inputs.features]).astype(np.float64)
-    logits = rivals.logits(features).astype(np.float64)
-    answers, logits = logits.argmax(axis=1), np.sort(logits - logits.mean(axis=1)[:, None])
-    given, tops = slice(len(strangers) + len(welcome), None), logits[:, -1]
+    answers, tops, _, rest = _standings(rivals, features)
+    given = slice(len(strangers) + len(welcome), None)
 
     # The row aims halfway between the winner and the rest, which evens out the classes.
-    targets = (tops + logsumexp(logits[:, :-1], axis=1)) / 2 if len(rivals) > 1 else tops
+    targets = (tops + rest) / 2
     # An added class wins by less than a known one, and must keep the same distance.
     targets[: given.start] = tops[: given.start] - (tops - targets)[given].mean()
     if n := len(strangers):
@@ -64,12 +63,24 @@ def memorised(rivals: Head, inputs: Examples) -> float:
     """The chance that these are the model's training inputs, judged by how sure it is of them."""
     if len(rivals) < 2:
         return 0
-    logits = rivals.logits(inputs.features)
-    margins = np.diff(np.partition(logits, -2)[:, -2:])
-    is_wrong = (inputs.labels >= 0) & (inputs.labels != logits.argmax(axis=1))
-    is_close = (margins[:, 0] < CLOSE * np.median(margins)) | is_wrong
+    answers, tops, seconds, _ = _standings(rivals, inputs.features)
+    is_wrong = (inputs.labels >= 0) & (inputs.labels != answers)
+    is_close = (tops - seconds < CLOSE * np.median(tops - seconds)) | is_wrong
     ratios = np.where(is_close, OF_MEMORISED / OF_FRESH, (1 - OF_MEMORISED) / (1 - OF_FRESH))
     return float(sigmoid(SUSPICION + np.log(ratios).sum()))
+
+
+def _standings(rivals: Head, features: Array) -> Iterator[Array]:
+    """Each input's answer, its top two logits, and all but the top pooled, less its mean logit."""
+    parts = []
+    for block in rivals.logits_in_blocks(features):
+        logits = block - block.mean(axis=1, keepdims=True, dtype=np.float64)
+        answers, tops = logits.argmax(axis=1), logits.max(axis=1)
+        logits[np.arange(len(logits)), answers] = -np.inf if len(rivals) > 1 else tops
+        seconds = logits.max(axis=1)
+        rest = seconds + np.log(np.exp(logits - seconds[:, None]).sum(axis=1))
+        parts.append((answers, tops, seconds, rest))
+    return map(np.concatenate, zip(*parts, strict=True))
 
 
 def _regressed(features: Array, targets: Array, count: int) -> tuple[Array, Array]:

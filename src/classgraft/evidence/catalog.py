@@ -149,7 +149,7 @@ class Catalog:
         return next(row for row in rows if row >= self.n_known) - self.n_known
 
     def children(self, row: int) -> list[int]:
-        return [r for r, entry in enumerate(self.added, self.n_known) if entry.parent == row]
+        return (np.flatnonzero(self._parents == row) + self.n_known).tolist()
 
     def heirs(self, row: int) -> list[int]:
         """The served rows that stand for `row`: itself, or those that it was split into."""
@@ -210,6 +210,10 @@ class Catalog:
                 new = np.array([getattr(self.entries[row], kind) for row in np.take(rows, members)])
                 spaces.append(Space(np.array(known), new, members, shared))
         return tuple(spaces)
+
+    @cached_property
+    def _parents(self) -> Array:
+        return np.array([-1 if entry.parent is None else entry.parent for entry in self.added])
 
     def _is_known(self, rows: list[int]) -> bool:
         return rows[0] < self.n_known or Side.KNOWN in self.sides[rows]

@@ -1,6 +1,7 @@
 """Follows a class through renames, merges and splits, so that older labels and models still fit."""
 
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from classgraft.core.head import Array, Head
 from classgraft.evidence.catalog import Catalog
 from classgraft.names import ClassIndex
+
+MOST_NAMED = 10
 
 
 class Move(NamedTuple):
@@ -37,16 +40,20 @@ def rows_meant(catalog: Catalog, labels: Sequence[str]) -> dict[str, list[int]]:
 def rows_for(catalog: Catalog, known: Head, features: Array, labels: Sequence[str]) -> Array:
     """The row that each example teaches. In a merged class, the one that the input is nearest."""
     meant, chosen = rows_meant(catalog, labels), np.empty(len(labels), np.int64)
-    typed = np.array(labels, object)
-    for label, rows in meant.items():
-        rows = [row for row in rows if catalog.entries[row].twin is None] or rows
-        chosen[is_its := typed == label] = rows[0]
+    places_of: dict[str, list[int]] = {label: [] for label in meant}
+    for place, label in enumerate(labels):
+        places_of[label].append(place)
+    for label, places in places_of.items():
+        rows = [row for row in meant[label] if catalog.entries[row].twin is None] or meant[label]
+        chosen[places] = rows[0]
         if len(rows) > 1:
             # Added rows depend on the evidence, so they get the inputs that no known row wins.
-            logits = known.logits(features[is_its])
-            logits = np.c_[logits, np.nextafter(logits.max(axis=1), -np.inf)]
             columns = np.minimum(catalog.roots[rows], len(known))
-            chosen[is_its] = np.array(rows)[logits[:, columns].argmax(axis=1)]
+            best = [
+                np.c_[logits, np.nextafter(logits.max(axis=1), -np.inf)][:, columns].argmax(axis=1)
+                for logits in known.logits_in_blocks(features[places])
+            ]
+            chosen[places] = np.take(rows, np.concatenate(best))
     return chosen
 
 
@@ -73,10 +80,12 @@ def classes_of(catalog: Catalog, rows: Sequence[int]) -> tuple[str, ...]:
 
 def origin(catalog: Catalog, name: str) -> str:
     """Where a class comes from, in a few words."""
-    entries = [catalog.entries[row] for row in catalog.rows_of[name]]
-    entry, *others = [entry for entry in entries if entry.twin is None]
+    entries = (catalog.entries[row] for row in catalog.rows_of[name])
+    # Each row of a merged class repeats this, so it names only a few.
+    entry, *others = islice((entry for entry in entries if entry.twin is None), MOST_NAMED + 1)
     if others:
-        return "merged from " + " + ".join(each.original.name for each in (entry, *others))
+        names = [each.original.name for each in (entry, *others)]
+        return "merged from " + " + ".join(names[:MOST_NAMED] + ["..."] * (len(names) > MOST_NAMED))
     how = "known" if catalog.rows_of[name][0] < catalog.n_known else "added"
     if entry.parent is not None:
         how = f"split from {catalog.names[entry.parent]}"

@@ -184,9 +184,9 @@ class State:
         added = [row for row in range(n_known, len(catalog.entries)) if catalog.heirs(row)]
         kept = [*range(n_known), *added]
         place_of: dict[int | None, int] = {row: place for place, row in enumerate(kept)}
-        entries = tuple(
+        entries = catalog.known + tuple(
             replace(entry, parent=place_of.get(entry.parent), twin=place_of.get(entry.twin))
-            for entry in map(catalog.entries.__getitem__, kept)
+            for entry in map(catalog.entries.__getitem__, added)
         )
         numbers = np.full(len(catalog.entries), -1)
         numbers[kept] = np.arange(len(kept))

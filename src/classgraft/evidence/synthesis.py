@@ -158,7 +158,7 @@ def rivals_of_unknown(known: Head, state: State, grafts: Grafts) -> tuple[Head, 
         raise InputError('No input would be left to set the threshold of "unknown". Remove it too.')
     features, labels = state.transform(regulars.features), regulars.labels
     # An unlabelled input of a retired class is a stranger now.
-    is_gone = (labels < 0) & np.isin(known.logits(features).argmax(axis=1), catalog.dropped)
+    is_gone = (labels < 0) & np.isin(known.answers(features), catalog.dropped)
     kept = np.flatnonzero(~is_gone | is_gone.all())[: state.pool_size]
     numbers = np.append(np.searchsorted(rows, catalog.roots), -1)
     whole = known.extended(grafts.weights, grafts.bias)

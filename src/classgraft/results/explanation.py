@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,9 @@ class Explanation:
     """
 
     name: str
-    terms: list[Term]
+    #: The weight of each known class in `known_names`.
+    mix: Array
+    known_names: Sequence[str]
     remainder: Array
     leading_share: float
     other_share: float
@@ -48,17 +51,22 @@ class Explanation:
     #: The points that "unknown" is set to cost the other classes.
     max_known_loss: float | None = None
 
-    @property
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The known classes that have any weight, the largest first."""
+        return self._terms(_largest(self.mix, self.mix != 0))
+
+    @cached_property
     def leading(self) -> list[Term]:
         """The terms worth showing. There are none where the row is hardly a mix."""
-        return _leading(self.terms) if self._is_mix else []
+        return self._terms(_leading(self.mix)) if self._is_mix else []
 
     @property
     def formula(self) -> str:
         if not self._is_mix:
             return f"{self.name} = a row of its own"
         parts = [f"{'-' if w < 0 else '+'} {abs(w):.2f} {short(name)}" for name, w in self.leading]
-        if len(self.terms) > len(self.leading):
+        if np.count_nonzero(self.mix) > len(self.leading):
             parts.append("+ ...")
         return f"{self.name} = {' '.join(parts).removeprefix('+ ') or '0'}"
 
@@ -70,7 +78,7 @@ class Explanation:
         if not self._is_mix:
             source = "its examples" if self.examples else "its words and any inputs given"
             return f"It comes from {source}. Known classes carry {1 - self.other_share:.0%} of it."
-        rest = len(self.terms) - len(self.leading)
+        rest = np.count_nonzero(self.mix) - len(self.leading)
         parts = [f"These terms carry {self.leading_share:.0%} of the row"]
         if rest:
             parts.append(f"{rest:,} smaller ones {1 - self.leading_share - self.other_share:.0%}")
@@ -129,10 +137,19 @@ class Explanation:
     def _is_mix(self) -> bool:
         return self.method != "unknown" and 1 - self.other_share >= LEAST_MIXED_SHARE
 
+    def _terms(self, rows: Array) -> list[Term]:
+        return [Term(self.known_names[row], float(self.mix[row])) for row in rows.tolist()]
 
-def _leading(terms: list[Term]) -> list[Term]:
-    """The largest terms, less those that would print as 0.00 beside the first."""
-    return [t for t in terms[:LEADING_TERMS] if abs(t.weight) >= min(0.005, abs(terms[0].weight))]
+
+def _largest(mix: Array, among: Array) -> Array:
+    rows = np.flatnonzero(among)
+    return rows[np.argsort(-np.abs(mix[rows]), kind="stable")]
+
+
+def _leading(mix: Array) -> Array:
+    """The rows of the largest terms, less those that would print as 0.00 beside the first."""
+    sizes = np.abs(mix)
+    return _largest(mix, (sizes > 0) & (sizes >= min(0.005, sizes.max())))[:LEADING_TERMS]
 
 
 def needs_examples(reliability: Array, unrelated: Array) -> Array:
@@ -144,25 +161,18 @@ def short(name: str) -> str:
     return name.split(", ")[0]
 
 
-def decompose(
-    row: Array, mix: Array, known: Head, known_names: Sequence[str]
-) -> tuple[list[Term], Array, float, float]:
-    """Return the terms, the remainder, the leading terms' share and the remainder's share."""
+def decompose(row: Array, mix: Array, known: Head) -> tuple[Array, float, float]:
+    """Return the remainder, the leading terms' share and the remainder's share."""
     known_rows, mean_row = known.weights, known.mean_row
-    used = np.flatnonzero(mix)
-    used = used[np.argsort(-np.abs(mix[used]), kind="stable")]
-    terms = [
-        Term(known_names[i], w) for i, w in zip(used.tolist(), mix[used].tolist(), strict=True)
-    ]
     precise = np.result_type(known_rows, np.float32)
     mixed = mix.astype(precise) @ known_rows
     remainder = row - mixed
 
     # What all rows have in common moves no answer, so shares are taken about the mean row.
-    lead = used[: len(_leading(terms))]
+    lead = _leading(mix)
     whole = mixed - mix.sum() * mean_row
     leading = mix[lead] @ (known_rows[lead] - mean_row)
     known_part, other_part = float(whole @ whole), float(remainder @ remainder)
     other_share = other_part / (known_part + other_part) if other_part else 0.0
     carried = float(np.clip(leading @ whole / known_part, 0, 1)) if known_part else 1.0
-    return terms, remainder, carried * (1 - other_share), other_share
+    return remainder, carried * (1 - other_share), other_share
