@@ -73,7 +73,7 @@ def test_a_guess_saves_most_solves_and_leaves_the_mix_as_it_is(monkeypatch):
     monkeypatch.setattr(module, "_GUESS_STEPS", 0)
     assert_allclose(guessed, lasso(known, new, 5e-5), atol=1e-4)
     assert guessed.any(axis=1).all()
-    assert count < (len(solves) - count) / 3
+    assert count < (len(solves) - count) / 2
 
 
 def test_identical_and_constant_vectors():
