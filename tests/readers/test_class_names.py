@@ -66,6 +66,12 @@ FORMS = {
     "class_indices.txt": lambda names: repr(by_name(names)),
     "printed.json": lambda names: repr(by_row(names)),
     "array.txt": lambda names: str(np.array(names)),
+    "array_repr.txt": lambda names: repr(np.array(names)),
+    "printed.txt": lambda names: f"Classes: {names}",
+    "records.json": lambda names: json.dumps(
+        {r: {"name": n} for r, n in [*enumerate(names)][::-1]}
+    ),
+    "ids.json": lambda names: json.dumps({n: {"id": r} for r, n in [*enumerate(names)][::-1]}),
     "scalars.txt": lambda names: repr(list(np.array(names))),
     "labels.py": lambda names: f"# Ours\nCLASSES = {json.dumps(names, indent=4)}\n",
     "labels.txt": lambda names: "".join(f"{row} {name}\n" for row, name in enumerate(names)),
@@ -107,7 +113,10 @@ def test_maps_in_memory_either_way_round(names):
 
 @pytest.mark.parametrize(
     "value",
-    [3, "cat", [], [None], {"a": 0, "b": 2}, {"a": {"names": ["x"]}, "b": {"names": ["y"]}}],
+    [
+        *(3, "cat", [], [None], {"a": 0, "b": 2}, {"config": {"fold": 0}}),
+        {"a": {"names": ["x"]}, "b": {"names": ["y"]}},
+    ],
 )
 def test_a_value_with_no_sure_names_gives_none(value):
     assert ordered_names(value) is None
@@ -131,6 +140,14 @@ def test_numbers_that_may_be_folder_names_get_a_notice(read):
         ("0 cats\n1 dog\n", "mine.txt", ["cats", "dog"]),
         ("cat 0\ndog 1\n", "mine.txt", ["cat", "dog"]),
         ("name,index\ndog,1.0\ncat,0.0\n", "t.csv", ["cat", "dog"]),
+        ("name,target\ndog,1\ncat,0\n", "t.csv", ["cat", "dog"]),
+        ("1: 'dog',\n0: 'cat'\n", "mine.txt", ["cat", "dog"]),
+        ('"cat"\n"dog"\n', "mine.txt", ["cat", "dog"]),
+        ("cat, dog\n", "mine.txt", ["cat", "dog"]),
+        *(
+            (f"{line.format(1)}dog\n{line.format(0)}cat", "mine.txt", ["cat", "dog"])
+            for line in ("Class {}: ", "[{}] ", "{}|", "{} = ", "{} -> ")
+        ),
     ],
 )
 def test_numbered_lines(read, text, name, names):
@@ -171,6 +188,9 @@ def test_lines_that_are_names_stay_as_typed(read, names):
         ("config.json", '{"model_type": "vit", "num_labels": 2}'),
         ("config.json", '{"model_type": "vit", "id2label": {"0": "cat", "1": null}}'),
         ("gaps.json", '{"cat": 0, "dog": 2}'),
+        ("folders.json", '{"1": 0, "2": 1, "3": "n/a"}'),
+        ("folders.json", '{"0": 0, "1": 1, "2": NaN}'),
+        ("folders.yaml", "1: 0\n2: 1\n3: 3\n"),
         ("set.txt", "{'cat', 'dog'}"),
         ("cut.txt", "{0: 'cat',\n 1: 'do"),
         ("gaps.txt", "0: cat\n2: dog\n"),

@@ -11,20 +11,25 @@ from typing import Any
 
 from classgraft import limits
 from classgraft.errors import InputError, notify
+from classgraft.names import are_placeholders
 from classgraft.readers.files import source_name
 
 #: Where configs and checkpoints keep their names, the surest first.
 INDEX_MAPS = ("id2label", "idx2label", "idx_to_class", "label2id", "class_to_idx", "class_indices")
 _KEYS = (*INDEX_MAPS, "label_names", "class_names", "names", "classes", "labels", "categories")
-_YAML = re.compile(rf"^ *(?:{'|'.join(_KEYS)}):\s+(?:[\[{{]|- |\d+: )", re.MULTILINE)
+_YAML = re.compile(rf"(?im)^ *(?:{'|'.join(_KEYS)}):\s+(?:[\[{{]|- |\d+: )")
 _PYTHON = re.compile(r"""(?:#.*\n|\s)*(?:\w+ *= *)?[\[({]+\s*(?:u?['"]|\d+\)?[:,] )""")
-_PRINTED_TYPE = re.compile(r"\b(?:np\.\w+|dict_keys|OrderedDict)(?=\()")
+_PRINTED_TYPE = re.compile(
+    r"\b(?:np\.\w+|dict_keys|OrderedDict|array|Index)(?=\()|,\s*dtype=.*(?=\))"
+)
 _LABEL_MAP_ITEM = re.compile(r"\bitem\s*\{([^{}]*)\}")
 # `1: cat`, `1,cat` or `1 cat`, but not `1,5 l` or `1:2 scale`. Then the other way round.
 _NUMBERED_LINES = (
-    r"(?P<row>\d{1,7})(?:(?P<mark>[:,;.)]\s+|[:,;](?!\d)|\t\s*|\s[-–]\s)|\s+)(?P<name>\S.*)",
+    r"(?:[Cc]lass (?=\d+:)|\[(?=\d+\]))?(?P<row>\d{1,7})"
+    r"(?:(?P<mark>[:,;.)\]]\s+|[:,;](?!\d)|\t\s*|\s[-–]\s| ?(?:[-=]>|[=|]) ?)|\s+)(?P<name>\S.*)",
     r"(?P<name>.*?\S)(?:(?P<mark>\t| ?[:,;=] |(?<!\d)[:,;=])| )(?P<row>\d{1,7})",
 )
+_QUOTED = re.compile(r"""(['"])((?:(?!\1).)+)\1,?""")
 # A line of settings, markup or code.
 _NOT_A_NAME = re.compile(r"[\w.]+ ?= ?\S.*|[a-z_]+:(?: .*)?|- .*|.*</.*|.*[{}],?|['\"].*,")
 _PLURAL = re.compile(r"\b(?:people|children|men|women|feet|teeth|mice)\b|(?:ies|e?s|e|y)\b")
@@ -45,7 +50,7 @@ def ordered_names(value: Any, depth: int = 3) -> list[str] | None:
             return _numbered(member, keys_are_rows=key.startswith("id"))
         if names := _listed(member):
             return names
-    if names := _numbered(value, keys_are_rows=False):
+    if len(value) > 1 and (names := _numbered(value, keys_are_rows=False)):
         return names
     # By identity, since a file may refer to one mapping any number of times.
     inner = {id(member): member for member in value.values() if isinstance(member, Mapping)}
@@ -89,13 +94,20 @@ def line_names(lines: list[str], source: str, first_line: str) -> list[str]:
     for pattern in _NUMBERED_LINES:
         matches = [match for line in lines if (match := re.fullmatch(pattern, line))]
         if len(matches) == len(lines) > 1 and (names := _unnumbered(matches, source, first_line)):
-            return names
+            return _unquoted(names)
+    lines = _unquoted(lines)
     if 2 * sum(bool(_NOT_A_NAME.fullmatch(line)) for line in lines) > len(lines):
         raise InputError(
             f"{source} holds settings or code, and no list of class names that can be read. "
             "If its lines are the names, put 'name' above them."
         )
     return lines
+
+
+def _unquoted(names: list[str]) -> list[str]:
+    """Lines that were cut out of a program's list keep their quotes and commas."""
+    quoted = [match[2] for name in names if (match := _QUOTED.fullmatch(name))]
+    return quoted if len(quoted) == len(names) else names
 
 
 def _unnumbered(matches: list[re.Match[str]], source: str, first_line: str) -> list[str] | None:
@@ -132,7 +144,8 @@ def _listed(values: Any) -> list[str] | None:
     # Keras pairs each of ImageNet's names with its WordNet id.
     values = [" ".join(value) if _is_synset_pair(value) else value for value in values]
     are_names = all(isinstance(value, str | Real) and str(value).strip() for value in values)
-    return [str(value).strip() for value in values] if are_names else None
+    has_nan = are_names and any(value != value for value in values)
+    return [str(value).strip() for value in values] if are_names and not has_nan else None
 
 
 def _is_synset_pair(value: Any) -> bool:
@@ -151,9 +164,11 @@ def _numbered(mapping: Mapping[Any, Any], *, keys_are_rows: bool) -> list[str] |
         by_number = dict(zip(numbers, members, strict=True))
         start = int("0" not in by_number)
         wanted = [str(start + row) for row in range(len(rows))]
-        if names := _listed([by_number.get(number) for number in wanted]):
+        names = _listed([by_number.get(number) for number in wanted])
+        says_so = keys_are_rows and rows is keys
+        if names and (says_so or not start or not _are_damaged_rows(names)):
             # Libraries count from 0, sort folders as text, quote no row, and write rows in order.
-            signs = (keys_are_rows and rows is keys, start == 0, names == sorted(names))
+            signs = (says_so, start == 0, names == sorted(names))
             rank = (*signs, not isinstance(rows[0], str), numbers == wanted)
             readings.setdefault(rank, set()).add(tuple(names))
     best = readings[max(readings)] if readings else set()
@@ -163,6 +178,12 @@ def _numbered(mapping: Mapping[Any, Any], *, keys_are_rows: bool) -> list[str] |
             "folders, the model's order may be 1, 10, 11, 2: then list the names in that order."
         )
     return list(best.pop()) if len(best) == 1 else None
+
+
+def _are_damaged_rows(values: list[str]) -> bool:
+    """Whether most values could be rows, but some are not, as in {"1": 0, "2": 1, "3": "n/a"}."""
+    rows = set(values) & set(map(str, range(len(values) + 1)))
+    return 2 * len(rows) > len(values) and not are_placeholders(values)
 
 
 def _yaml(text: str) -> Any:

@@ -134,6 +134,10 @@ def _name_column(table: Table) -> int:
 def _in_row_order(table: Table) -> list[str]:
     """A table that someone sorted by name still says which row each name belongs to."""
     names, column = table_names(table), table.column(_ROW_HEADINGS)
+    if table.header == ("",) and len(names) == 1 and table.unit != "entry":
+        return [name.strip() for name in re.findall(r"[^,;\s][^,;]*", names[0])] or names
+    if len(table.header) == 2 and "0" in table.cells(other := 1 - _name_column(table)):
+        column = other  # Whatever it is headed, such as `target`.
     if column is None or column == _name_column(table):
         return names
     by_row = dict(zip((c.removesuffix(".0") for c in table.cells(column)), names, strict=True))
@@ -169,7 +173,8 @@ def _records(value: Any, source: str) -> list[dict[str, Any]]:
     records = []
     for name, member in dict(value).items():
         if isinstance(member, dict) and name not in INDEX_MAPS:
-            records.append({"name": name} | member)
+            is_numbered = name.isdecimal() and "name" in member
+            records.append({"id" if is_numbered else "name": name} | member)
         elif isinstance(member, list) and not is_words(member) and np.isscalar(member[0]):
             records.append({"name": name, "vector": member})
         elif (member is None or is_words(member)) and name not in ("0", "1"):
