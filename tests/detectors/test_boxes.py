@@ -61,6 +61,11 @@ def test_a_yolo_class_called_no_stays_a_word(tmp_path):
     assert read_boxes(tmp_path)[0].names == ["no"]
 
 
+def test_yolo_names_keep_their_numbers_across_a_gap(tmp_path):
+    (yolo(tmp_path, scenes(["orange"], 1)) / "data.yaml").write_text("names: {1: a, 3: b, 4: c}")
+    assert read_boxes(tmp_path)[0].names == ["b"]
+
+
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 @pytest.mark.parametrize("tool_turns", [True, False])
 def test_boxes_come_out_in_the_upright_image(orientation, tool_turns, tmp_path):

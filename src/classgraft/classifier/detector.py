@@ -13,7 +13,7 @@ from classgraft.backends.saved import SavedBackbone
 from classgraft.classifier.model import Classifier, finished
 from classgraft.core.detection.grafting import trained_rows
 from classgraft.core.detection.matching import NEAR, Sightings, sightings
-from classgraft.core.detection.positions import Layout, Positions, detections, overlaps
+from classgraft.core.detection.positions import Layout, Positions, detections
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, ModelError, UnreadableInputsError, notify
 from classgraft.evidence.marks import as_keys, places
@@ -174,10 +174,7 @@ class Detector(Classifier):
         return locator.locate(image), image.size
 
     def _no_detector(self, *_: Any, **__: Any) -> NoReturn:
-        raise ModelError(
-            f"{self._backend.origin} is a detector, and this is for classifiers. A detector takes "
-            "add, refine, balance, rename, remove, explain, predict, search and evaluate."
-        )
+        raise ModelError("This model is a detector, and that is for classifiers only.")
 
     add_unknown = merge = split = export = embed = embed_each = scores = _no_detector
     scorer = property(_no_detector)  # type: ignore[assignment]
@@ -249,7 +246,7 @@ class Detector(Classifier):
             before.append(
                 replace(old, found=tuple(d._replace(name=today.get(d.name, d.name)) for d in old))
             )
-            best = overlaps(positions.boxes[:, -1], image.boxes).max(axis=0, initial=0)
+            best = positions.reach(image.boxes).max(axis=0, initial=0)
             for box in np.flatnonzero(~image.crowds):
                 far[names[box]].append(best[box] <= NEAR)
         threshold = self.layout.threshold

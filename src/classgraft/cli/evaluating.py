@@ -70,7 +70,7 @@ def evaluate(
         max_drop=max_drop, max_class_drop=max_class_drop
     )
     if html and boxes:
-        write_detector_report(html, boxes, model=model, older=against, checks=checks)
+        write_detector_report(html, boxes, [model, against] if against else [model], checks)
     elif html:
         write_evaluation(html, classifier, evaluation, examples, model, against, checks)
     if printing.wants_json():

@@ -6,7 +6,7 @@ supervision parses each image's boxes. Finding the files, and naming the faulty 
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -17,7 +17,6 @@ from PIL import ExifTags, Image
 
 from classgraft.errors import ClassgraftError, InputError, notify, require
 from classgraft.names import listing
-from classgraft.readers.class_names import ordered_names
 from classgraft.readers.decoding import decode
 from classgraft.readers.files import read_bytes
 from classgraft.readers.folders import is_junk, list_files
@@ -93,7 +92,8 @@ def _coco(files: list[Path], images: list[Path]) -> Iterator[BoxedImage]:
                 continue
             names, labels = {c["id"]: c["name"] for c in content["categories"]}, defaultdict(list)
             for label in content["annotations"]:
-                labels[label["image_id"]].append(label | {"segmentation": []})
+                box = [float(number) for number in label["bbox"]]
+                labels[label["image_id"]].append(label | {"segmentation": [], "bbox": box})
             for entry in content["images"]:
                 path, own = finder.find(entry["file_name"], file), labels.pop(entry["id"], [])
                 size = entry.get("width"), entry.get("height")
@@ -124,7 +124,7 @@ def _yolo(given: Path, files: list[Path], images: list[Path]) -> Iterator[BoxedI
         for t in texts
         if finder.twin(t) or ("labels" in t.parts[-3:] and t.name not in _NAME_FILES)
     ]
-    names = dict(enumerate(_yolo_names(given, files))) if texts else {}
+    names = _yolo_names(given, files) if texts else {}
     for file in texts:
         with _reading(file):
             path = finder.twin(file) or finder.find(file.stem, file)
@@ -133,17 +133,20 @@ def _yolo(given: Path, files: list[Path], images: list[Path]) -> Iterator[BoxedI
             yield _checked(path, file, found, names, (0, 0))
 
 
-def _yolo_names(given: Path, files: list[Path]) -> Sequence[str]:
+def _yolo_names(given: Path, files: list[Path]) -> dict[int, str]:
     """The names lie in the folder or, where that is one split, up to two folders above it."""
     above = (file for parent in given.resolve().parents[:2] for file in parent.glob("data*.y*ml"))
     for file in [given, *sorted(files, key=lambda file: file.name != "data.yaml"), *above]:
         with _reading(file):
             if file.name in _NAME_FILES:
-                return [line.strip() for line in _text(file).strip().splitlines()]
+                return dict(enumerate(map(str.strip, _text(file).strip().splitlines())))
             if file.suffix.lower() in _YAML:
-                content = require("yaml", "detect").load(_text(file), _as_text())
-                if isinstance(content, dict) and (names := ordered_names(content.get("names"))):
-                    return names
+                # To the plainest loader, a class called `no` is no truth value.
+                yaml = require("yaml", "detect")
+                content = yaml.load(_text(file), yaml.BaseLoader)
+                if isinstance(content, dict) and (names := content.get("names")):
+                    pairs = names.items() if isinstance(names, dict) else enumerate(names)
+                    return {int(number): name for number, name in pairs}
     raise InputError(f"{given} has YOLO labels, but no data.yaml that names their classes.")
 
 
@@ -219,11 +222,6 @@ def _orientation(path: Path) -> int:
 def _parser(name: str) -> Any:
     require("supervision", "detect")
     return require(f"supervision.dataset.formats.{name}", "detect")
-
-
-def _as_text() -> Any:
-    """YAML's plainest loader, to which a class called `no` is no truth value."""
-    return require("yaml", "detect").BaseLoader
 
 
 def _text(file: Path) -> str:

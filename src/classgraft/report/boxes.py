@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from classgraft.readers.images import open_image
 from classgraft.report.samples import SIDE, Preview
-from classgraft.report.writing import write_page
+from classgraft.report.writing import public_names, write_page
 from classgraft.results.detections import OUTCOMES, Detection, DetectorEvaluation, Verdict
 
 #: White text can be read on each.
@@ -36,12 +36,14 @@ def drawn(image: Image.Image, found: Iterable[Detection], *, labelled: bool = Tr
     return image
 
 
-def write_detector_report(path: Path, evaluation: DetectorEvaluation, **values: Any) -> None:
+def write_detector_report(
+    path: Path, evaluation: DetectorEvaluation, models: list[str], checks: Any
+) -> None:
     """Write one HTML file, with pictures of the added classes and of those that lose."""
     groups = defaultdict(list)
     for verdict in sorted(evaluation.verdicts, key=lambda each: -each.detection.probability):
         groups[verdict.detection.name, verdict.outcome].append(verdict)
-    losing = [name for name, loss in evaluation.losses.items() if loss > 0]
+    losing = [name for name, loss in evaluation.losses.items() if loss >= 1]
     shown = {
         name: {
             (outcome, len(group)): [_preview(verdict) for verdict in group[:PER_OUTCOME]]
@@ -51,7 +53,8 @@ def write_detector_report(path: Path, evaluation: DetectorEvaluation, **values: 
         for name in [*evaluation.added, *losing][:MOST_CLASSES]
         or [*evaluation.before][:MOST_CLASSES]
     }
-    write_page(path, "detector_page.html", evaluation=evaluation, shown=shown, **values)
+    values = {"evaluation": evaluation, "models": public_names(models), "checks": checks}
+    write_page(path, "detector_page.html", shown=shown, **values)
 
 
 def _preview(verdict: Verdict) -> Preview:

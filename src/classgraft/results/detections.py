@@ -172,6 +172,10 @@ class DetectorEvaluation:
         return _mean([s.ap50 for name, s in self.per_class.items() if name not in self.added])
 
     @property
+    def known_before(self) -> float | None:
+        return _mean(list(self.before.values()))
+
+    @property
     def losses(self) -> dict[str, float]:
         """The points of AP50 that each earlier class lost, the worst first."""
         losses = {
@@ -186,7 +190,9 @@ class DetectorEvaluation:
     def findings(self) -> list[tuple[float | None, str]]:
         """The mean loss and the worst class's, each with a sentence."""
         for name, loss in self.losses.items():
-            mean = f"The earlier classes lose {self.known_loss:z.1f} points of AP50 on average"
+            drop = self.known_loss or 0
+            change = f"{'gain' if drop <= -0.05 else 'lose'} {abs(drop):.1f} points"
+            mean = f"The earlier classes {change} of AP50 on average"
             worst = f"{name} loses most, {loss:.1f} points" if loss > 0 else "No class loses any"
             return [(self.known_loss, mean), (loss, worst)]
         return [(None, "No box is of an earlier class, so what those lose is unchecked")] * 2

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from classgraft.core.detection.positions import Layout, Positions, overlaps
+from classgraft.core.detection.positions import Layout, Positions
 from classgraft.core.head import Array, Head
 
 NEAR = 0.5  # A position stands for a box that it overlaps by more.
@@ -25,7 +25,7 @@ class Sightings:
     labels: Array
     #: A box's positions weigh 1 together. A box with none near it has one, which weighs 0.
     weights: Array
-    #: How sure the known classes are that an object is there.
+    #: How sure the known classes are that an object is there. A box's positions share their best.
     seen: Array
 
     def __len__(self) -> int:
@@ -54,7 +54,7 @@ def sightings(
 
     chances = positions.probabilities(known, layout)
     seen = chances.max(axis=1) if known.multi_label else chances.sum(axis=1)
-    overlap = overlaps(positions.boxes[:, -1], boxes)
+    overlap = positions.reach(boxes)
     shares = np.zeros_like(overlap)
     if layout.suppression is None:
         # Other queries near an object are background, as nothing removes their boxes later.
@@ -68,12 +68,14 @@ def sightings(
 
     free = np.flatnonzero(is_free)
     free = free[np.argsort(-seen[free], kind="stable")[:BACKGROUND]]
-    parts = [(free, np.full(len(free), -1), positions.gates[free])]
+    parts = [(free, np.full(len(free), -1), positions.gates[free], seen[free])]
     for box in np.flatnonzero(labels >= 0):
         count = np.clip(np.count_nonzero(shares[:, box]), 1, PER_BOX)
         best = np.argsort(-shares[:, box], kind="stable")[:count]
         weights = shares[best, box] / (shares[best, box].sum() or 1)
-        parts.append((best, np.full(len(best), labels[box]), weights))
-    rows, own, weights = map(np.concatenate, zip(*parts, strict=True))
+        parts.append(
+            (best, np.full(len(best), labels[box]), weights, np.full(count, seen[best].max()))
+        )
+    rows, own, weights, chances = map(np.concatenate, zip(*parts, strict=True))
     kept, keys = positions.take(rows), np.tile(key, (len(rows), 1))
-    return Sightings(kept.features, kept.levels, kept.voids, keys, own, weights, seen[rows])
+    return Sightings(kept.features, kept.levels, kept.voids, keys, own, weights, chances)

@@ -8,6 +8,8 @@ import numpy as np
 from classgraft.core.head import Array, Head, sigmoid, softmax
 
 MOST_CANDIDATES = 3000
+#: With a lower objectness, no class can make a box show.
+SHUT = 0.02
 #: A level's bias is kept as the weight on a feature this large, to keep it small beside the rest.
 _CONSTANT = 64
 
@@ -53,6 +55,10 @@ class Positions:
 
     def take(self, rows: Array) -> "Positions":
         return Positions(*(values[rows] for values in vars(self).values()))
+
+    def reach(self, boxes: Array) -> Array:
+        """How much the box that an added class would have at each position overlaps `boxes`."""
+        return overlaps(self.boxes[:, -1], boxes) * (self.gates > SHUT)[:, None]
 
     def probabilities(self, head: Head, layout: Layout) -> Array:
         """Return (n, classes)."""
