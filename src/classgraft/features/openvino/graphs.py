@@ -125,6 +125,8 @@ class Converted:
         manager.run_passes(model)
         if isinstance(tokens := backbone.preprocessor, Tokens):
             notes = {"inputs": tokens.names, "prompt": tokens.prompt}
+            # A tokenizer's JSON leaves this setting out.
+            notes["encode_special_tokens"] = tokens.tokenizer.encode_special_tokens
             return cls(model, notes, tokens.tokenizer.to_str())
         return cls(model, {})
 
@@ -146,10 +148,11 @@ class Converted:
         with path.open("ab") as file:
             file.write(b"\0".join(parts) + path.stat().st_size.to_bytes(8))
 
-    def tokens(self) -> Tokens:
+    def tokens(self, instead: str | None = None) -> Tokens:
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_str(self.tokenizer)
+        tokenizer = Tokenizer.from_str(instead or self.tokenizer)
+        tokenizer.encode_special_tokens = self.notes.get("encode_special_tokens", False)
         return Tokens(tokenizer, self.notes["inputs"], self.notes["prompt"])
 
     def takes(self, batch: Batch) -> bool:

@@ -52,7 +52,7 @@ class Shelf:
             return False
         weights = list(module.parameters())
         on_cpu = all(weight.device.type == "cpu" for weight in weights)
-        return on_cpu and cache.is_second_use(self._key, sum(w.nbytes for w in weights))
+        return on_cpu and cache.is_second_use(self._key, 4 * sum(w.numel() for w in weights))
 
     def take(self) -> Converted | None:
         data = cache.get_graph(self._key)
