@@ -144,8 +144,10 @@ def save_model(
         history.revisions.setdefault(path.resolve(), set()).add(written)
 
     replace_model = _replace_graph if _is_one_file(path) else journal.replace_model
+    # A single file is written before it is checked, and writing adds a revision.
+    was_seen = bool(history.revisions.get(path.resolve()))
     try:
-        replace_model(path, write, lambda: _check_nothing_is_lost(path, history))
+        replace_model(path, write, lambda: _check_nothing_is_lost(path, history, was_seen))
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise SaveError(f"Cannot save to {path}: {cause}.") from error
@@ -156,7 +158,7 @@ def save_model(
         notify(f"{private} holds features of your inputs. To publish the model, {advice}.")
 
 
-def _check_nothing_is_lost(path: Path, history: History) -> None:
+def _check_nothing_is_lost(path: Path, history: History, was_seen: bool) -> None:
     """Refuse to write over work that was done on this model elsewhere."""
     folder, seen = find_saved(path), history.revisions.get(path.resolve(), set())
     if not (folder and (folder / MANIFEST).exists()):
@@ -164,7 +166,7 @@ def _check_nothing_is_lost(path: Path, history: History) -> None:
     manifest = read_manifest(folder)
     is_related = path.resolve() == history.source or manifest.get("lineage") == history.lineage
     is_users_graph = _is_one_file(path) and folder.name != digest(path)[:16]
-    if not (is_users_graph or (seen and is_related)):
+    if not (is_users_graph or (was_seen and is_related)):
         return
     if revision(path) in seen:
         # Copying a folder of release 0.1 hides an edit from the dates, so look closer.
