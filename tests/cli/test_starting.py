@@ -12,7 +12,7 @@ from classgraft.features.openvino import graphs
 from tests import models
 from tests.backends.families import COLOURS, coloured_folders, python
 
-SLOW = {"torch", "timm", "transformers", "huggingface_hub", "pyarrow", "jinja2", "sklearn"}
+SLOW = {"torch", "timm", "transformers", "huggingface_hub", "pyarrow", "jinja2", "scipy"}
 needs_graphs = pytest.mark.skipif(not graphs.available(), reason="OpenVINO is not used here")
 
 

@@ -90,6 +90,12 @@ def test_a_label_renamed_in_its_own_library_is_kept(tmp_path):
     assert (model.explain("newer").examples, model.explain("newer").method) == (2, "auto")
 
 
+def test_a_rerun_replaces_its_own_onnx_output(graph):
+    for shift in (1, 2):
+        cg.load(graph).balance(shift).save(graph.with_name("out.onnx"))
+    assert cg.load(graph.with_name("out.onnx")).shift == 2
+
+
 def test_an_edited_onnx_file_keeps_its_evidence(graph):
     edited = onnx.load(graph)
     [classes] = (entry for entry in edited.metadata_props if entry.key == "classes")

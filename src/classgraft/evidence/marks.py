@@ -51,12 +51,15 @@ class Marks:
 
     def near(self, given: "Marks", tolerance: float) -> Array:
         """Whether each mark may be on one of the `given` inputs. `identities` then decides."""
-        from scipy.spatial import KDTree
-
         reach = 2 * (tolerance + 1e-6) * np.linalg.norm(given.features, axis=1).max(initial=0)
         # A few features rule out nearly all, and reading them all would take longer than the rest.
         ours, theirs = (_shadows(marks.features[:, :64]) for marks in (self, given))
-        apart = KDTree(theirs).query(ours, p=np.inf)[0]
+        if len(self) * len(given) < 2**18:  # Importing SciPy would take far longer.
+            apart = np.abs(ours[:, None] - theirs).max(axis=2).min(axis=1, initial=np.inf)
+        else:
+            from scipy.spatial import KDTree
+
+            apart = KDTree(theirs).query(ours, p=np.inf)[0]
         return (apart <= reach) | (places(self.keys, given.keys) >= 0)
 
     def updated(self, later: "Marks", tolerance: float, *, exclusive: bool = True) -> "Marks":
