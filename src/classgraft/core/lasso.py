@@ -142,9 +142,8 @@ def _guess(problem: _Problem, new: Array) -> Array:
     point = np.zeros((len(new), len(known)), known.dtype)
     if problem.positive or problem.gram is None or not _NARROW <= width <= len(known) / 2:
         return point
-    stiffness = 1.5 * problem.penalty**0.5
-    ridge = (stiffness + problem.damping * len(known)) * np.eye(width, dtype=known.dtype)
-    root = np.linalg.cholesky(known.T @ known + ridge)
+    stiffness = 1.5 * problem.penalty**0.5 + problem.damping * len(known)
+    root = np.linalg.cholesky(known.T @ known + stiffness * np.eye(width, dtype=known.dtype))
     known, new = (solve_triangular(root, each.T, lower=True).T for each in (known, new))
     cut = problem.penalty / stiffness
     for _ in range(_GUESS_STEPS):
