@@ -23,6 +23,10 @@ SECTIONS = {
     "rerun": "scaling",
     "heads": "scaling",
     "search": "scaling",
+    "evaluate": "scaling",
+    "negatives": "scaling",
+    "paper-add": "solving",
+    "refine": "scaling",
     "startup": "starting",
     "first-add": "starting",
 }
@@ -48,12 +52,17 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of inputs")
     parser.add_argument("--runs", type=int, default=3, help="how many runs give each median")
     parser.add_argument("--yolox", type=Path, help="yolox_nano.onnx, for the detector section")
+    parser.add_argument("--release", type=Path, help="an earlier checkout, for the refine section")
     arguments = parser.parse_args()
+    if arguments.release and not (arguments.release / "src" / "classgraft").is_dir():
+        parser.error(f"{arguments.release} is no checkout of classgraft.")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CLASSGRAFT_CACHE"] = str(Path(scratch, "cache"))
         data = arguments.data.resolve()
-        bench = Bench(data, Path(scratch), arguments.scale, arguments.runs, arguments.yolox)
+        bench = Bench(
+            data, Path(scratch), arguments.scale, arguments.runs, arguments.yolox, arguments.release
+        )
         print(machine(), flush=True)
         for section in arguments.only:
             module = import_module(f"benchmarks.speed.{SECTIONS[section]}")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,6 +55,26 @@ def launched(*command: object, repeats: int = 1) -> Run:
     return min(runs)
 
 
+def side_by_side(
+    bench: "Bench", module: str, calls: Sequence[str], sources: Sequence[Path | None] = ()
+) -> list[tuple[float, float]]:
+    """The median seconds and peak GB of each call, which times itself in a fresh process.
+
+    The calls take turns. One that has a folder in `sources` imports classgraft from there.
+    """
+    scripts = [
+        (f"import sys; sys.path.insert(0, {str(source)!r}); " if source else "")
+        + f"import {module}; print({module}.{call})"
+        for call, source in zip_longest(calls, sources)
+    ]
+    runs = [
+        [launched(sys.executable, "-Wignore", "-c", script) for script in scripts]
+        for _ in range(bench.runs)
+    ]
+    figures = [[(float(run.output), run.gigabytes) for run in turn] for turn in runs]
+    return [(seconds, gigabytes) for seconds, gigabytes in np.median(figures, axis=0).tolist()]
+
+
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [header, ["---"] * len(header), *rows]
     body = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
@@ -67,6 +88,7 @@ class Bench:
     scale: float
     runs: int = 3
     yolox: Path | None = None
+    release: Path | None = None
 
     def count(self, usual: int) -> int:
         return max(round(usual * self.scale), 2)

@@ -2,10 +2,12 @@
 
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed.measuring import Bench, table, timed
+import classgraft as cg
+from benchmarks.speed.measuring import Bench, side_by_side, table, timed
 from benchmarks.tasks import load_task
 from classgraft.core.head import unit
 from classgraft.core.lasso import lasso as our_lasso
@@ -58,3 +60,35 @@ def lasso(bench: Bench) -> None:
             for name, seconds, found in results
         ),
     )
+
+
+def paper_add(bench: Bench) -> None:
+    rows = []
+    for knowledge in "descriptions_minilm", "names_siglip2":
+        job = f"{str(bench.data)!r}, {knowledge!r}, {bench.count(100)}"
+        calls = [f"time_add({job})", *(f"time_peer({job}, {bits})" for bits in (64, 32))]
+        ours, *peers = (seconds for seconds, _ in side_by_side(bench, __name__, calls))
+        rows.append([knowledge, f"{ours:.3f}", *(f"{s:.2f} ({s / ours:.0f}x)" for s in peers)])
+    table(
+        f'`add(method="paper")`, 900 known by {bench.count(100)} new, beside the default `Lasso`',
+        ["Knowledge", "Seconds", "scikit-learn, float64", "scikit-learn, float32"],
+        rows,
+    )
+
+
+def time_add(data: str, knowledge: str, n_new: int) -> float:
+    task = load_task(Path(data), f"imagenet/resnet50/{knowledge}")
+    vectors = list(zip(task.classes, task.knowledge, strict=True))
+    known, new = dict(vectors[: task.n_known]), dict(vectors[task.n_known :][:n_new])
+    model = cg.from_head(task.weights, task.bias, list(known), knowledge=known)
+    our_lasso(np.eye(3), np.eye(3), ALPHA)  # Neither side's imports are timed.
+    return timed(lambda: model.add(new, method="paper").weights)[0]
+
+
+def time_peer(data: str, knowledge: str, n_new: int, bits: int) -> float:
+    from sklearn.linear_model import Lasso
+
+    task = load_task(Path(data), f"imagenet/resnet50/{knowledge}")
+    vectors = unit(task.knowledge.astype(f"float{bits}"))
+    known, new = vectors[: task.n_known], vectors[task.n_known :][:n_new]
+    return timed(lambda: Lasso(ALPHA).fit(known.T, new.T))[0]

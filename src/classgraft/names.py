@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from rapidfuzz import fuzz, process
@@ -163,6 +163,7 @@ _KEYS: dict[str, Callable[[str], Iterable[str]]] = {
 }
 
 
+@lru_cache(4096)
 def _meaning(name: str) -> str:
     text = unicodedata.normalize("NFKC", name).strip()
     if synset := _synset(text):
@@ -179,6 +180,7 @@ def _synset(name: str) -> str:
     return match.group().lower() if match else ""
 
 
+@lru_cache(4096)
 def _fold(name: str) -> str:
     """Erase letter case, separator style and Unicode form."""
     folded = unicodedata.normalize("NFKC", name).casefold()

@@ -8,6 +8,7 @@ from scipy.special import log_softmax, logsumexp
 from sklearn.metrics import roc_auc_score
 
 from classgraft.classifier.scoring import Scorer
+from classgraft.core.auto import prior
 from classgraft.evidence.marks import Marks
 from classgraft.features import embedder
 from classgraft.results import explanation
@@ -74,6 +75,13 @@ def test_the_negatives_of_all_classes_are_entered_at_once(calls):
     model = model.refine(negatives={name: world.draw(world.known[:2], 1)[0] for name in world.new})
     assert len(updates) == 1
     assert {model.explain(name).negatives for name in world.new} == {2}
+
+
+def test_the_assessment_does_not_map_the_knowledge_again(calls):
+    world = World()
+    model, mappings = world.extended(), calls(prior, "_mapped")
+    assert model.refine(*world.draw(world.new, 4)).estimate.found
+    assert len(mappings) == 1
 
 
 def test_unknown_never_holds_the_logits_of_all_its_inputs():

@@ -14,14 +14,16 @@ from classgraft.core.head import Array, sigmoid, unit
 from classgraft.core.rows import class_sums, cosines, distances, scores
 
 
-def assess(evidence: Evidence, grafts: Grafts, foreign: Array, trained: Array) -> Assessment:
+def assess(
+    evidence: Evidence, grafts: Grafts, foreign: Array, trained: Array, prior: Prior | None = None
+) -> Assessment:
     """`foreign` (added,) marks another method's rows, and `trained` those fitted to examples."""
     frame, n_known = Frame.of(evidence), len(evidence.head)
     sample, rows = Sample.of(frame, evidence), frame.rows_of(grafts.weights, grafts.bias)
     is_seen = np.isin(sample.labels, n_known + np.flatnonzero(trained))
     tested = sample.only(np.isin(sample.kinds, [Kind.EXAMPLE, Kind.POOL]) & ~is_seen)
     held_out = scores(rows, tested.inputs)
-    prior = None if foreign.all() else Prior.of(frame, evidence)
+    prior = None if foreign.all() else prior or Prior.of(frame, evidence)
     if prior and len(tested):
         taught = with_pool_sorted(frame, prior, sample)
         for fold in np.unique(tested.folds):

@@ -9,6 +9,8 @@ import numpy as np
 
 from classgraft.core import auto, paper
 from classgraft.core.assessing import assess
+from classgraft.core.auto.frame import Frame
+from classgraft.core.auto.prior import Prior
 from classgraft.core.decision import Side, shifted
 from classgraft.core.detection import grafting as detecting
 from classgraft.core.detection.positions import Layout
@@ -31,15 +33,19 @@ class Start:
     known: Head
     state: State
 
-    @cached_property
+    @property
     def grafts(self) -> Grafts:
-        return _grafts(_grafted(self.known, self.state, _members(self.state, None)), self.known)
+        return self._made[0]
 
     @cached_property
     def assessment(self) -> Assessment:
         methods = np.array(self.state.methods)[_members(self.state, None)]
         kinds = methods != "auto", methods == "fine-tuned"
-        return assess(self.state.evidence(self.known), self.grafts, *kinds)
+        return assess(self.state.evidence(self.known), self.grafts, *kinds, self._made[1])
+
+    @cached_property
+    def _made(self) -> tuple[Grafts, Prior | None]:
+        return _grafted(self.known, self.state, _members(self.state, None))
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,24 +190,26 @@ def _unknown(known: Head, state: State, grafts: Grafts, row: int) -> Array:
     return np.r_[found.weights[0], found.bias, mix]
 
 
-def _grafted(known: Head, state: State, members: Array) -> Array:
+def _grafted(known: Head, state: State, members: Array) -> tuple[Grafts, Prior | None]:
+    """Also return the default method's prior, which is too costly for `assess` to make again."""
     evidence = state.evidence(known)
     # A fine-tuned row is explained by the mix that it started from.
     lassos = [state.recipes[m].lasso if state.methods[m] != "auto" else None for m in members]
     lines = np.zeros((len(members), known.width + 1 + len(known)))
-    if None in lassos:
-        lines[:] = _lines(auto.graft(evidence))
+    if prior := Prior.of(Frame.of(evidence), evidence) if None in lassos else None:
+        lines[:] = _lines(auto.graft(evidence, prior))
     for space in evidence.spaces:
         for lasso in filter(None, {lassos[member] for member in space.members}):
             chosen = np.array([lassos[member] == lasso for member in space.members])
             mix = paper.sparse_mix(
                 space.known, space.new[chosen], lasso.alpha, positive=lasso.positive
             )
-            lines[space.members[chosen]] = np.c_[mix @ known.weights, mix @ known.bias, mix]
+            weights = mix.astype(np.result_type(known.weights, np.float32)) @ known.weights
+            lines[space.members[chosen]] = np.c_[weights, mix @ known.bias, mix]
     for line, member in zip(lines, members, strict=True):
         if (tuned := state.recipes[member].tuned) is not None:
             line[: known.width + 1] = tuned
-    return lines
+    return _grafts(lines, known), prior
 
 
 def _same(first: Any, second: Any) -> bool:

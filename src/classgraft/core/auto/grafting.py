@@ -15,10 +15,10 @@ from classgraft.core.head import Array
 from classgraft.core.rows import constant_direction
 
 
-def graft(evidence: Evidence) -> Grafts:
+def graft(evidence: Evidence, prior: Prior | None = None) -> Grafts:
     """Make every added row. The order of classes and of inputs does not matter."""
     frame = Frame.of(evidence)
-    prior = Prior.of(frame, evidence)
+    prior = prior or Prior.of(frame, evidence)
     return graft_in(frame, prior, with_pool_sorted(frame, prior, Sample.of(frame, evidence)))
 
 
