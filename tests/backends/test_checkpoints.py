@@ -322,3 +322,19 @@ def test_a_truncated_checkpoint_is_called_damaged(share, tmp_path_factory):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(cg.ModelError, match="damaged"):
         cg.load(path, arch="test_resnet", classes=CLASSES)
+
+
+def test_fastai_cuts_torchvisions_densenet_before_its_last_relu(tmp_path):
+    from fastai.vision.all import create_vision_model
+
+    module = create_vision_model(torchvision.models.densenet121, COUNT, pretrained=False).eval()
+    torch.save(module.state_dict(), tmp_path / "a.pth")
+    model = cg.load(tmp_path / "a.pth", arch="densenet121", classes=CLASSES, image_size=SIZE)
+    assert_allclose(model.scores(PIXELS), module(PIXELS).detach(), rtol=1e-4, atol=1e-4)
+
+
+def test_a_head_after_the_thousand_logits_of_a_whole_model(tmp_path):
+    parts = {"backbone": torchvision.models.shufflenet_v2_x0_5(), "head": nn.Linear(1000, COUNT)}
+    module = nn.Sequential(collections.OrderedDict(parts))
+    torch.save(module.state_dict(), tmp_path / "a.pth")
+    assert_opens_as(module, tmp_path / "a.pth", "shufflenet_v2_x0_5")

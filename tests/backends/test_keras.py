@@ -264,3 +264,13 @@ import classgraft.backends.keras.layers
 assert "KERAS_BACKEND" not in os.environ
 """
     assert (families.python(script, tmp_path, KERAS_HOME=str(tmp_path)) or chosen) == used
+
+
+def test_a_grey_input_with_no_channel(tmp_path):
+    model = keras.Sequential([keras.Input((28, 28)), layers.Flatten(), layers.Dense(len(CLASSES))])
+    images = [image.convert("L").resize((28, 28)) for image in IMAGES]
+    expected = model.predict(np.float32(images) / 255, verbose=0)
+    grown = extended(model, classes=CLASSES)
+    for write, name in [(grown.save, "a.keras"), (grown.export, "a.onnx")]:
+        write(tmp_path / name)
+        assert_allclose(cg.load(tmp_path / name).scores(images)[:, :-1], expected, atol=1e-4)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -208,3 +209,20 @@ def test_a_model_that_cannot_be_traced_still_exports(tmp_path, capfd):
     assert_allclose(cg.load(tmp_path / "a.onnx").scores(IMAGES), model.scores(IMAGES), atol=1e-5)
     assert capfd.readouterr().out == ""
     assert b"test_onnx.py" not in (tmp_path / "a.onnx").read_bytes()
+
+
+def test_a_graph_that_reads_pixels_as_bytes(tmp_path):
+    graph = onnx.load(models.onnx_file(tmp_path / "a.onnx"))
+    graph.graph.node.insert(0, helper.make_node("Cast", ["turned"], ["image"], to=1))
+    graph.graph.node.insert(0, helper.make_node("Transpose", ["in"], ["turned"], perm=[0, 3, 1, 2]))
+    graph.graph.input[0].CopyFrom(helper.make_tensor_value_info("in", 2, ["n", SIZE, SIZE, 3]))
+    images = [image.resize((SIZE, SIZE)) for image in IMAGES]
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    [expected] = session.run(None, {"in": np.uint8(images)})
+    grown = extended(graph, classes=CLASSES)
+    for write, name in [(grown.save, "saved.onnx"), (grown.export, "logits.onnx")]:
+        write(tmp_path / name)
+        scores = cg.load(tmp_path / name, cache=False).scores(images)
+        assert_allclose(scores[:, :-1], expected, atol=1e-4)
+    with pytest.raises(cg.InputError, match="pixels as bytes"):
+        cg.load(graph, classes=CLASSES, mean=0.5)

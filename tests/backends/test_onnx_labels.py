@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
@@ -39,6 +39,8 @@ FORMS = {
     "no zipmap": (LogisticRegression(), {"zipmap": False, "output_class_labels": True}, np.float32),
     "float64": (LogisticRegression(), {"zipmap": False}, np.float64),
     "svc": (LinearSVC(), {}, np.float32),
+    "hinge": (SGDClassifier(alpha=1, random_state=0), {}, np.float32),
+    "log loss": (SGDClassifier("log_loss", alpha=1, random_state=0), {}, np.float32),
     "ridge": (RidgeClassifier(), {}, np.float32),
     "lda": (LinearDiscriminantAnalysis(), {}, np.float32),
     "scaled": (make_pipeline(StandardScaler(), PCA(8), LogisticRegression()), {}, np.float32),
@@ -66,7 +68,8 @@ def outputs(graph, rows):
 
 @pytest.mark.parametrize(
     ("form", "classes"),
-    [(form, CLASSES) for form in FORMS] + [(f, ["ham", "spam"]) for f in ("zipmap", "svc", "lda")],
+    [(form, CLASSES) for form in FORMS]
+    + [(f, ["ham", "spam"]) for f in ("zipmap", "svc", "lda", "hinge", "log loss", "network")],
     ids=str,
 )
 def test_the_graph_gives_the_label_that_classgraft_predicts(form, classes, tmp_path):
@@ -90,7 +93,7 @@ def test_the_graph_gives_the_label_that_classgraft_predicts(form, classes, tmp_p
     assert_allclose(cg.load(tmp_path / "logits.onnx").scores(rows), model.scores(rows), atol=1e-3)
 
 
-@pytest.mark.parametrize("form", ["zipmap", "no zipmap", "network"])
+@pytest.mark.parametrize("form", ["zipmap", "no zipmap", "network", "log loss"])
 @pytest.mark.parametrize("labels", [LABELS, NUMBERS], ids=["texts", "numbers"])
 def test_retired_and_merged_rows(form, labels):
     graph = converted(form, ROWS, labels)

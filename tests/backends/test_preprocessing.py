@@ -156,3 +156,21 @@ def test_known_classes_that_do_badly_point_to_the_preprocessing(recwarn):
     for call in (wrong.evaluate, wrong.refine, partial(wrong.balance, max_known_loss=1)):
         with pytest.warns(cg.ClassgraftWarning, match="only 33% .* preprocessing may be wrong"):
             call(images, labels)
+
+
+def test_a_smaller_loss_shows_where_other_pixels_do_better(recwarn, tmp_path):
+    """From 0 to 1, the model takes a third of the dark images for bright."""
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3, 2))
+    module[1].weight.data = torch.tensor([[-1.0] * 3, [1.0] * 3])
+    module[1].bias.data = torch.tensor([0.9, -0.9])
+    torch.onnx.export(module, torch.zeros(1, 3, 1, 1), tmp_path / "a.onnx", dynamo=False)
+    levels = [*range(0, 115, 5), *range(180, 250, 5)]
+    images = [Image.new("RGB", (8, 8), (level,) * 3) for level in levels]
+    labels = ["dark"] * 23 + ["bright"] * 14
+    for name, span in {"right": "-1,1", "wrong": "0,1"}.items():
+        model = cg.load(tmp_path / "a.onnx", classes=["dark", "bright"], pixel_range=span)
+        model.save(tmp_path / name)
+    cg.load(tmp_path / "right").evaluate(images, labels)
+    assert not [notice for notice in recwarn if "may be wrong" in str(notice.message)]
+    with pytest.warns(cg.ClassgraftWarning, match="get 81% .* about 100% with --"):
+        cg.load(tmp_path / "wrong").evaluate(images, labels)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import classgraft as cg
+from classgraft.features.words import TEXT_ENCODER
 from classgraft.studio.revising import surveyed
 from tests.world import World
 
@@ -100,6 +101,9 @@ def test_children_share_their_parents_inputs_and_learn_from_examples(world):
 
     comparison = model.evaluate(features, labels, against=base).against
     assert comparison.edits == {"both": tuple(children)}
+    backwards = base.evaluate(features, before, against=model).against
+    assert backwards.edits == dict.fromkeys(children, ("both",))
+    assert len(backwards.changes) == np.sum(after[before != "both"] != before[before != "both"])
     with pytest.warns(cg.ClassgraftWarning, match="split class"):
         older = model.evaluate(features, np.where(np.isin(labels, children), "both", labels))
     assert older.per_input >= 100 * np.mean(after == labels)
@@ -194,7 +198,8 @@ def test_refining_a_model_with_nothing_added_says_so(world):
         (lambda m: m.split("known 00", {"x": np.ones(8)}), "two new classes"),
         (lambda m: m.split("known 00", dict.fromkeys(["x", "known 01"], np.ones(8))), "already"),
         (lambda m: m.add_unknown(m.weights, name="known 01"), "already a class"),
-        (lambda m: m.add_unknown(m.weights, max_known_loss=-1), "0 points or more"),
+        (lambda m: m.add_unknown(m.weights, max_known_loss=-1), "from 0 to 100"),
+        (lambda m: m.add_unknown(m.weights, max_known_loss=150), "from 0 to 100"),
         (lambda m: m.add_unknown(m.weights).add_unknown(m.weights, name="x"), "already has"),
         (lambda m: m.add_unknown(m.weights).forget(m.weights), "No input would be left"),
     ],
@@ -256,3 +261,18 @@ def test_saving_and_loading_between_edits_changes_nothing(seed, kinds, is_fitted
     assert live.evaluate(features, answers(live, features), against=base).per_input == 100
     for name in live.added:
         assert repr(saved.explain(name)) == repr(live.explain(name))
+
+
+def test_numbered_classes_that_were_renamed_can_be_added_to_by_words():
+    rows, names = np.random.default_rng(0).normal(size=(3, 8)), ["horse", "tiger", "donkey"]
+    named, numbered = (
+        cg.from_head(rows, None, c, encoder=TEXT_ENCODER) for c in (names, [0, 1, 2])
+    )
+    grown = numbered.rename(dict(zip("012", names, strict=True))).add(["mule"])
+    assert_array_equal(grown.weights, named.add(["mule"]).weights)
+    assert grown.evaluate(rows, list("012"), against=numbered).against.drop is not None
+
+
+def test_unknown_says_when_its_threshold_rests_on_few_inputs(world):
+    with pytest.warns(cg.ClassgraftWarning, match="few inputs: 1\\."):
+        world.head().add_unknown(world.draw(world.known[:1], 1)[0])

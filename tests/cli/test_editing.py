@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import classgraft as cg
+from tests import models
 from tests.backends.families import FAMILIES, NEW, extended, vectors
 from tests.cli.test_commands import run
 from tests.world import World
@@ -131,3 +132,18 @@ def test_an_edit_in_the_models_own_library_keeps_retired_rows_and_merges(tmp_pat
     later = vectors(["later"])
     edited.add(later).save(folder)
     assert_allclose(cg.load(folder).weights, model.add(later).weights, atol=1e-5)
+
+
+def test_a_name_with_an_equals_sign_can_be_renamed(world):
+    run("rename", "model", "known 00=size=1, small", "-o", "model")
+    run("rename", "model", "size=1, small=size=2", "-o", "model")
+    assert cg.load("model").classes[0] == "size=2"
+
+
+def test_a_report_prints_each_notice_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number, image in enumerate(models.images(2)):
+        image.save(f"{number}.png")
+    (tmp_path / "_classes.csv").write_text("filename,horse,tiger\n0.png,1,0\n1.png,0,0\n")
+    model = str(models.timm_folder(tmp_path / "model"))
+    assert run("evaluate", model, "_classes.csv", "--html", "a.html").stderr.count("Note:") == 1

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from classgraft.backends.base import Backend
 from classgraft.classifier.scoring import Scorer
 from classgraft.core import accuracy
 from classgraft.core.decision import Contest
@@ -98,21 +97,6 @@ class _Ranking:
             return held
         logits = self._scorer.logits_of(held)
         return self._odds(self._scorer.outputs.pooled(logits, self._scorer.head.multi_label))
-
-
-def note_poor_fit(backend: Backend, labels: Array, answers: Array, n_known: int) -> None:
-    """Warn where an image model's `answers` among known classes are nearer chance than right."""
-    right = (answers == labels)[labels < n_known]
-    backbone = backend.backbone
-    # A head that `fit` made, or CLIP's, came with the preprocessing that it is run with.
-    if backend.family == "head" or not backbone or backbone.modality != "image":
-        return
-    if not backend.head.multi_label and len(right) >= 20 and right.mean() < (1 + 1 / n_known) / 2:
-        notify(
-            f"The known classes get only {right.mean():.0%} of their {len(right):,} inputs right, "
-            "even with no added class. The preprocessing may be wrong, or the order of the names. "
-            f"It is now: {backbone.preprocessing}. See --image-size, --crop, --mean and --std."
-        )
 
 
 def best_shift(measured: Evaluation, max_known_loss: float | None) -> float:

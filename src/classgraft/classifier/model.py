@@ -14,7 +14,7 @@ import numpy as np
 
 from classgraft import backends
 from classgraft.backends.base import Backend, Modality
-from classgraft.classifier import measuring
+from classgraft.classifier import measuring, poor_fit
 from classgraft.classifier.close_calls import Referee
 from classgraft.classifier.paper_refinement import fine_tuned
 from classgraft.classifier.scoring import Scorer
@@ -167,7 +167,9 @@ class Classifier:
             _, given, rows = self._examples(inputs, labels)
         regulars = marking.marks_of(self.state, given, rows)
         model = self.with_state(editing.with_unknown(self.state, name, regulars, max_known_loss))
-        if memorised(*rivals_of_unknown(self.known_head, model.state, model._rows.grafts)) > 0.5:
+        if len(regulars) < 20:
+            notify(f"{name!r} is set by few inputs: {len(regulars)}. Give a hundred or more.")
+        elif memorised(*rivals_of_unknown(self.known_head, model.state, model._rows.grafts)) > 0.5:
             notify(
                 f"The model is as sure of these inputs as of its training data, so {name!r} is "
                 "made more cautious. Inputs that it was not trained on give a truer threshold."
@@ -429,9 +431,8 @@ class Classifier:
     ) -> Evaluation:
         given, names = resolve_examples(self.embedder, inputs, labels)
         found = measuring.evaluation(self.scorer, given, names, older, with_aucs=with_aucs)
-        measuring.note_poor_fit(
-            self._backend, found.labels, found.contest.best_known, found.n_known
-        )
+        poor_fit.note_poor_fit(self._backend, found.labels, found.contest.best_known, found.n_known)
+        poor_fit.note_better_pixels(self._backend, self.scorer, given, found)
         return found
 
     def _inputs(self, inputs: Any) -> Inputs:
@@ -447,7 +448,7 @@ class Classifier:
         features = self.state.transform(examples.features)
         rows = lineage.rows_for(self.catalog, self.known_head, features, names)
         answers = self.known_head.answers(features)
-        measuring.note_poor_fit(self._backend, rows, answers, len(self.known_head))
+        poor_fit.note_poor_fit(self._backend, rows, answers, len(self.known_head))
         return given, examples, rows
 
 
@@ -463,8 +464,8 @@ def finished(answers: Iterator[Any]) -> list[Any]:
 
 
 def _check_loss(points: float) -> None:
-    if not (isinstance(points, Real) and points >= 0):
-        raise InputError(f"max_known_loss is {points!r}. It must be 0 points or more.")
+    if not (isinstance(points, Real) and 0 <= points <= 100):
+        raise InputError(f"max_known_loss is {points!r}. It must be from 0 to 100 points.")
 
 
 def _recipe(method: str, alpha: float | None, positive: bool) -> Recipe:

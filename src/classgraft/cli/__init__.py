@@ -1,6 +1,7 @@
 """The command line. Modules here import the library inside their commands, so --help is quick."""
 
 import warnings
+from functools import lru_cache
 from typing import Any
 
 import click
@@ -34,7 +35,8 @@ class Commands(click.Group):
             # Other libraries' warnings are addressed to programmers.
             warnings.simplefilter("ignore")
             warnings.simplefilter("always", ClassgraftWarning)
-            warnings.showwarning = lambda message, *_, **__: printing.note(f"Note: {message}")
+            once = lru_cache(None)(printing.note)  # A report reads its examples a second time.
+            warnings.showwarning = lambda message, *_, **__: once(f"Note: {message}")
             try:
                 return super().invoke(ctx)
             except ClassgraftError as error:

@@ -102,13 +102,12 @@ def refine(
       classgraft refine my-model --forget examples/pagoda/blurry.jpg -o my-model
       classgraft refine my-model --unlabelled photos/ -o my-model
     """
-    wrong: dict[str, list[str]] = {}
-    for name, value in options.pairs(negatives):
+    classifier, wrong = saving.load_for(output, model), dict[str, list[str]]()
+    for name, value in options.pairs(negatives, classifier.classes):
         if value is None:
             raise InputError(f"--negatives {name} names no input. Write CLASS=INPUT.")
         wrong.setdefault(name, []).append(value)
 
-    classifier = saving.load_for(output, model)
     if forget:
         classifier = classifier.forget(files.inputs(classifier, forget))
     if examples or wrong or unlabelled or how["teacher"] or not forget:

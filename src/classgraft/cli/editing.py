@@ -25,11 +25,11 @@ def rename(model: str, given: tuple[str, ...], output: Path) -> None:
     Example:
       classgraft rename intents card_arrival="Card delivery" -o intents
     """
-    new_names: dict[str, str] = {}
-    for old, new in options.pairs(given):
+    classifier, new_names = saving.load_for(output, model), dict[str, str]()
+    for old, new in options.pairs(given, classifier.classes):
         if new is None or new_names.setdefault(old, new) != new:
             raise InputError(f"{old!r} needs one new name. Write OLD=NEW.")
-    saving.save(saving.load_for(output, model).rename(new_names), output, [])
+    saving.save(classifier.rename(new_names), output, [])
 
 
 @click.command()

@@ -1,6 +1,6 @@
 """Options that several commands share. A command reads them through the functions here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -134,7 +134,8 @@ def load_classifier(source: str) -> "Classifier":
     return model
 
 
-def pairs(values: tuple[str, ...]) -> list[tuple[str, str | None]]:
-    """Split each NAME[=VALUE]. A name may itself begin with an equals sign."""
-    split = [(value[:1], *value[1:].partition("=")) for value in values]
+def pairs(values: tuple[str, ...], classes: Sequence[str] = ()) -> list[tuple[str, str | None]]:
+    """Split each NAME[=VALUE]. A name may begin with `=`, or hold one if it is among `classes`."""
+    ends = [max((len(c) for c in classes if v.startswith(f"{c}=")), default=1) for v in values]
+    split = [(v[:end], *v[end:].partition("=")) for v, end in zip(values, ends, strict=True)]
     return [((first + rest).strip(), tail.strip() or None) for first, rest, _, tail in split]

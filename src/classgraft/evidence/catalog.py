@@ -172,6 +172,10 @@ class Catalog:
             return self
         undescribed = [entry.original.name for entry in self.known if not entry.description]
         if len(undescribed) > self.n_known / 2 and are_placeholders(undescribed):
+            if not are_placeholders(e.name for e in self.known if not e.description):
+                # Numbers were no words to make rows from, so the present names count as the first.
+                known = (replace(e, former=(e.name, *e.former)) for e in self.known)
+                return replace(self, entries=(*known, *self.added)).worded(words)
             raise InputError(
                 f"The known classes are called {listing(undescribed, most=3)}, and nothing can be "
                 "made from such words. Give them names, descriptions or attributes."

@@ -60,15 +60,15 @@ def rows_for(catalog: Catalog, known: Head, features: Array, labels: Sequence[st
 def successors(older: Catalog, catalog: Catalog) -> dict[str, tuple[str, ...]]:
     """The present classes that stand for each class of an older model, where that is known."""
     earlier, found = _earlier_names(catalog), {}
+    pairs = enumerate(zip(older.entries, catalog.entries, strict=False))
+    shared = {row for row, (old, new) in pairs if old.original.name == new.original.name}
+    whole = shared.intersection(catalog.served)
     for name, rows in older.rows_of.items():
-        same = [
-            row
-            for row in rows
-            if row < len(catalog.entries)
-            and catalog.entries[row].original.name == older.entries[row].original.name
-        ]
+        same = [row for row in rows if row in shared]
         if not any(map(catalog.heirs, same)):
-            same = catalog.rows_of.get(name) or earlier.get(name) or same
+            # The other model may be the later one, and hold children of a class that is whole here.
+            parents = [root for root in older.roots[rows].tolist() if root in whole]
+            same = catalog.rows_of.get(name) or earlier.get(name) or same or parents
         if same:
             found[name] = classes_of(catalog, same)
     return found

@@ -90,10 +90,11 @@ def _fit_body(body: nn.Module, slot: str | None, last: str, state: State) -> Fit
         len(state[key]) for key in [*rest, prefix + f"{last}.weight"] if _is_matrix(state, key)
     }
     rest = [key for key in rest if not any(is_class_weights(key, state, n) for n in counts)]
-    if slot is None:
-        if rest:
-            raise ValueError(f"it has no place for {rest[0]}.")
+    if slot is None and not rest:
         return Fitted(body, keys)
+    # A whole model may be followed by a head that reads its 1,000 logits.
+    if slot is None and state[rest[0]].shape[1:] != own[f"{last}.weight"].shape[:1]:
+        raise ValueError(f"it has no place for {rest[0]}.")
 
     inner = f"{prefix}{slot}."
     is_inside = all(key.startswith(inner) for key in rest)
@@ -105,7 +106,7 @@ def _fit_body(body: nn.Module, slot: str | None, last: str, state: State) -> Fit
     sources = ", ".join(dict.fromkeys(key.rpartition(".")[0] for key in rest))
     layers = [layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.BatchNorm1d)]
     is_deep = sum(isinstance(layer, nn.Linear) for layer in layers) > 1
-    assumed = f"{sources} are its head" + ", with a ReLU after each hidden layer" * is_deep
+    assumed = f"its head is {sources}" + ", with a ReLU after each hidden layer" * is_deep
     if is_inside:
         body.set_submodule(slot, head)
         keys |= {f"{slot}.{name}": key for name, key in head_keys.items()}

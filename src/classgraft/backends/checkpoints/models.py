@@ -156,15 +156,20 @@ def _fitted(
     arch: str, state: State, settings: dict[str, Any], options: Options
 ) -> tuple[str, Any, Fitted]:
     """Return the full name of the architecture that fits, its stock model, and the fit."""
-    name, problems = arch.rpartition("/")[2], []
+    name, problems, fits = arch.rpartition("/")[2], [], []
     size = options.image_size or getattr(options.preprocess, "crop", [None])[0]
     for library in _libraries(arch):
         build = _timm_model if library == "timm" else _torchvision_model
         model, last = build(name, state, settings, size)
         try:
-            return f"{library}/{name}", model, fit(model, last, state)
+            fits.append((f"{library}/{name}", model, fitted := fit(model, last, state)))
+            # Layers cut off into a Sequential are torchvision's, if both fit. DenseNet's differ.
+            if not isinstance(getattr(fitted.module, "body", None), nn.Sequential):
+                break
         except ValueError as problem:
             problems.append(f"as {library} builds it, {problem}")
+    if fits:
+        return fits[-1]
     if problems:
         raise ValueError(" And ".join(problems))
     raise ModelError(f"Neither timm nor torchvision has an architecture called {arch!r}.")

@@ -155,6 +155,8 @@ def _preprocessor(
     if len(sides) == 1 and sides[0] and file.model.inputs[0].dtype != "string":
         options.refuse("a model that reads rows of numbers", *FOR_IMAGES, "preprocess")
         return Rows(sides[0])
+    if len(sides) == 2 and sides[0] and sides[0] == sides[1]:
+        sides.append(1)  # A grey image, as MNIST's. Keras drops the channel itself.
     if len(sides) != 3:
         raise ModelError(f"{origin} reads neither images nor rows of numbers, but {sides}.")
     channels_last = sides[2] in (1, 3) or sides[0] not in (1, 3)

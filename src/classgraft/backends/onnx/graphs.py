@@ -37,7 +37,11 @@ class OnnxSession:
     def __call__(self, batch: Batch, output: str) -> Array:
         if len(self._dtypes) == len(batch) == 1:
             batch = dict(zip(self._dtypes, batch.values(), strict=True))
-        batch = {name: np.asarray(batch[name], kind) for name, kind in self._dtypes.items()}
+        # Pixels that were scaled there and back fall just short of whole numbers.
+        batch = {
+            name: np.asarray(np.rint(batch[name]) if kind == np.uint8 else batch[name], kind)
+            for name, kind in self._dtypes.items()
+        }
         count = len(next(iter(batch.values())))
         size = self._batch_size or count
         parts = []

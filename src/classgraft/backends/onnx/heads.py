@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ _LINEAR = ("Gemm", "MatMul", "Conv")
 _ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
 _POOLS = ("GlobalAveragePool", "AveragePool", "ReduceMean")
 _RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze", "Cast", "Dropout", "ZipMap")
+#: What skl2onnx puts after the scores of an SGDClassifier, or of a binary MLPClassifier.
+_POST_TRANSFORMS = {
+    "Mul Concat": "NONE",
+    "Sigmoid Sub Concat": "LOGISTIC",
+    "Mul Exp Add Reciprocal": "LOGISTIC",
+}
 
 
 @dataclass(frozen=True)
@@ -203,6 +210,7 @@ class ClassifierTail(Tail):
 
 def find_tail(model: Any, origin: str) -> Tail:
     """Return the way to the first output that a linear layer makes."""
+    _gather_classifier(model)
     refusals = []
     for output in model.graph.output:
         try:
@@ -210,6 +218,39 @@ def find_tail(model: Any, origin: str) -> Tail:
         except ModelError as refusal:
             refusals.append(refusal)
     raise ModelError(f"Cannot extend {origin}. {refusals[0] if refusals else 'It has no output.'}")
+
+
+def _gather_classifier(model: Any) -> None:
+    """Where skl2onnx spells a LinearClassifier out in plain operators, put that node in."""
+    nodes = model.graph.node
+    kinds = [node.op_type for node in nodes]
+    if not {"MatMul", "ArgMax", "ArrayFeatureExtractor"} <= set(kinds):
+        return
+    start, end = len(kinds) - 1 - kinds[::-1].index("MatMul"), kinds.index("ArgMax")
+    if not (transform := _POST_TRANSFORMS.get(" ".join(kinds[start + 2 : end][:4]))):
+        return
+    tail = Tail(model, "", list(nodes[start : start + 2]))
+    head, labels = tail.head(), read_labels(model, nodes[end:])
+    if tail.precision != "float32" or labels is None:
+        return
+    signs = [-1, 1] if len(head) == 1 else [1]
+    label, scores, chances = nodes[end].output[0], nodes[start].output[0], nodes[end].input[0]
+    make = partial(graphs.onnx.helper.make_node, domain="ai.onnx.ml")
+    linear = make("LinearClassifier", nodes[start].input[:1], [label, scores])
+    for name, value in {
+        "coefficients": np.kron(signs, head.weights.ravel()).tolist(),
+        "intercepts": np.kron(signs, head.bias).tolist(),
+        "post_transform": transform,
+        f"classlabels_{'strings' if labels.dtype.kind == 'O' else 'ints'}": labels.tolist(),
+    }.items():
+        graphs.set_attribute(linear, name, value)
+    lookup = nodes[kinds.index("ArrayFeatureExtractor", end)]
+    lookup.op_type, lookup.domain, lookup.input[:] = "Identity", "", [label]
+    nodes[start].CopyFrom(linear)
+    nodes[end].CopyFrom(make("Normalizer", [scores], [chances], norm="L1"))
+    if transform == "NONE":
+        nodes[end].CopyFrom(make("Identity", [scores], [chances], domain=""))
+    del nodes[start + 1 : end]
 
 
 def _walk(model: Any, output: str) -> Tail:

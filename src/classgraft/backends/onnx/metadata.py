@@ -98,7 +98,10 @@ def read_preprocessor(model: Any, options: Options, beside: Path | None = None) 
         limit = preprocess.model_max_length
         window = sides[0] or (limit if limit < 2**32 else 512)
         return from_tokenizer(preprocess, names, window, fill=bool(sides[0]))
-    if len(values) > 1 or graphs.dtype(values[0]).kind != "f":
+    if len(values) == 1 and len(sides) == 3 and graphs.dtype(values[0]) == np.uint8:
+        options.refuse("a graph that reads pixels as bytes", "mean", "std")
+        options = replace(options, pixel_range=(0, 255), crop=options.crop or 1)
+    elif len(values) > 1 or graphs.dtype(values[0]).kind != "f":
         listed = ", ".join(f"{value.name} ({graphs.dtype(value)})" for value in values)
         raise ModelError(f"The graph reads {listed}. It must read one array, or input_ids.")
     if is_channels_last(model):
