@@ -152,17 +152,6 @@ class ClassIndex:
         return self._indexes[kind]
 
 
-#: The keys under which each way of matching files a name.
-_KEYS: dict[str, Callable[[str], Iterable[str]]] = {
-    "name": lambda name: [name],
-    "folded": lambda name: [_fold(name)],
-    "unnumbered": lambda name: [_fold(_ROW_SUFFIX.sub("", name))],
-    "synset": lambda name: [_synset(name)],
-    "meaning": lambda name: [_squeeze(_meaning(name)), _squeeze(words(name))],
-    "synonym": lambda name: map(_squeeze, [words(name), *words(name).split(", ")]),
-}
-
-
 @lru_cache(4096)
 def _meaning(name: str) -> str:
     text = unicodedata.normalize("NFKC", name).strip()
@@ -190,6 +179,17 @@ def _fold(name: str) -> str:
 def _squeeze(name: str) -> str:
     """Erase spaces and punctuation as well."""
     return _PUNCTUATION.sub("", _fold(name)) or name
+
+
+#: The keys under which each way of matching files a name.
+_KEYS: dict[str, Callable[[str], Iterable[str]]] = {
+    "name": lambda name: [name],
+    "folded": lambda name: [_fold(name)],
+    "unnumbered": lambda name: [_fold(_ROW_SUFFIX.sub("", name))],
+    "synset": lambda name: [_synset(name)],
+    "meaning": lambda name: [_squeeze(_meaning(name)), _squeeze(words(name))],
+    "synonym": lambda name: map(_squeeze, [words(name), *words(name).split(", ")]),
+}
 
 
 def _spellings(label: str, alike: list[str]) -> list[str]:

@@ -51,7 +51,7 @@ def _least(loss: Callable[[Array], tuple[float, Array]], point: Array) -> Array:
         for move, turn, curvature in past:
             step += (shares.pop() - np.vdot(turn, step) / curvature) * move
         # Where the full step promises next to nothing, rounding would decide the search.
-        if not (gain := -np.vdot(slope, step)) > _LEAST_GAIN * max(value, 1):
+        if not (gain := -float(np.vdot(slope, step))) > _LEAST_GAIN * max(value, 1):
             return point + step
         while (tried := loss(point + step))[0] > value - 1e-4 * gain:
             step, gain = step / 2, gain / 2
