@@ -65,7 +65,10 @@ def test_the_order_of_calls_does_not_matter_and_forgetting_is_exact(taught, sets
     assert_allclose(later.refine(sets / "orange").weights, taught.weights, atol=1e-4)
     alone = detector("orange", "teal").refine(sets / "orange")
     assert_allclose(taught.forget(sets / "teal").weights, alone.weights, atol=1e-4)
-    assert taught.remove("orange").explain("teal").examples == 3
+    assert_allclose(
+        taught.remove("teal").weights, detector("orange").refine(sets / "orange").weights, atol=1e-4
+    )
+    assert not taught.remove(["orange", "teal"]).state.holds_inputs
 
 
 def test_the_explanation_rebuilds_the_row(taught):

@@ -93,6 +93,17 @@ def test_transformers(kind, tmp_path):
     assert saved.train()(PIXELS.repeat(1, 1, 2, 2), labels=labels).loss.isfinite()
 
 
+def test_a_live_half_precision_detr_keeps_its_dtype_and_an_edit_of_its_folder(tmp_path):
+    config = transformers.YolosConfig(**DETRS["Yolos"], id2label=dict(enumerate(KNOWN)))
+    original = lively(transformers.YolosForObjectDetection(config)).half()
+    processor = transformers.YolosImageProcessor(size={"height": 64, "width": 64})
+    assert extended(original, tmp_path, preprocess=processor).native().dtype == torch.float16
+    file = tmp_path / "model" / "config.json"
+    file.write_text(file.read_text().replace('"teal"', '"cyan"'))
+    edited = cg.load(tmp_path / "model")
+    assert isinstance(edited, cg.Detector) and edited.explain("cyan").examples == 1
+
+
 def outputs(path):
     return onnxruntime.InferenceSession(path).run(None, {"images": 255 * PIXELS.numpy()})[0]
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from classgraft.core.detection.matching import NEAR, Sightings, sightings
 from classgraft.core.detection.positions import Layout, Positions, detections
 from classgraft.core.head import Array, Head
 from classgraft.errors import InputError, ModelError, UnreadableInputsError, notify
+from classgraft.evidence.editing import without
 from classgraft.evidence.marks import as_keys, places
 from classgraft.evidence.state import State
 from classgraft.evidence.synthesis import Synthesis, synthesize_for_detector
@@ -58,25 +59,26 @@ class Detector(Classifier):
     def estimate(self) -> DetectorEstimate:
         return DetectorEstimate({}, [], False, self.catalog.known_classes)
 
-    def add(self, knowledge: Any, *, method: str = "auto", **settings: Any) -> "Detector":  # type: ignore[override]
+    def add(self, knowledge: Any, *, method: str = "auto", **settings: Any) -> Self:
         """Make a row for each new class, from a list of names, a mapping or a class table."""
         _refuse_options(method, settings)
         knowledge = knowledge if is_table(knowledge) else read_knowledge(knowledge)
         wanted = ClassIndex(fact.name for fact in read_knowledge(knowledge))
-        # DETR names rows such as `hat` that it was never trained on. They give up their names.
+        # DETR names rows such as `hat` that it was never trained on. They give up their names,
+        # unless a table lists them all, and so describes them.
         idle = np.setdiff1d(
             np.arange(len(self.known_head)), trained_rows(self.known_head, self.layout)
         )
         taken = [name for name in np.take(self.catalog.names, idle).tolist() if wanted.same(name)]
-        model: Any = self
-        if taken and not is_table(knowledge):
+        model = self
+        if taken and not (is_table(knowledge) and len(taken) == len(idle)):
             notify(f"The model's own row for {listing(taken)} was never trained, and is renamed.")
             model = self.rename({name: f"{name} (untrained)" for name in taken})
-        return Classifier.add(model, knowledge)  # type: ignore[return-value]
+        return Classifier.add(model, knowledge)
 
     def refine(
         self, inputs: Any = None, labels: Any = None, *, method: str = "auto", **settings: Any
-    ) -> "Detector":  # type: ignore[override]
+    ) -> Self:
         """Improve the added classes with folders of images with boxes."""
         _refuse_options(method, settings | {"labels": labels})
         if not self.added:
@@ -100,22 +102,29 @@ class Detector(Classifier):
             given = Sightings.joined([earlier.take(places(earlier.keys, given.keys) < 0), given])
         return self.with_state(
             replace(self.state.untuned(set(given.labels.tolist())), sightings=given)
-        )  # type: ignore[return-value]
+        )
 
-    def forget(self, inputs: Any) -> "Detector":
+    def forget(self, inputs: Any) -> Self:
         """Take example images back, as if they had never been given."""
         items, held = read_inputs(inputs, "image"), self.state.sightings
         keys = self._keys(items)
         if not held or (places(keys, held.keys) < 0).all():
             raise InputError(f"The model has no example {listing([item.name for item in items])}.")
         kept = held.take(places(held.keys, keys) < 0)
-        return self.with_state(replace(self.state, sightings=kept or None))  # type: ignore[return-value]
+        return self.with_state(replace(self.state, sightings=kept or None))
 
-    def remove(self, names: str | Iterable[str]) -> "Detector":
+    def remove(self, names: str | Iterable[str]) -> Self:
         """Drop added classes, with their examples."""
-        for name in (names := as_list(names)):
-            self.catalog.find_added(name)
-        return super().remove(names)  # type: ignore[return-value]
+        names, held = as_list(names), self.state.sightings
+        rows = [self.catalog.n_known + self.catalog.find_added(name) for name in names]
+        state = self.state
+        if held:
+            is_gone = np.isin(held.labels, rows)
+            # The background of an image goes with its last box.
+            is_bare = places(held.keys, held.keys[~is_gone & (held.labels >= 0)]) < 0
+            is_gone = is_bare & (places(held.keys, held.keys[is_gone]) >= 0)
+            state = replace(state, sightings=held.take(~is_gone) or None)
+        return self.with_state(without(state, names))
 
     def explain(self, name: str) -> Explanation:
         """Show how an added class was made. Its `examples` are boxes."""
@@ -187,12 +196,14 @@ class Detector(Classifier):
         for image, rows, positions in self._labelled(inputs, "Detecting"):
             best = positions.probabilities(boldest, self.layout).max(axis=1)
             kept.append((image, rows, positions.take(np.argsort(-best)[:MOST_POSITIONS])))
-        trials = {shift: self.balance(shift)._evaluation(kept, None) for shift in SHIFTS}  # type: ignore[attr-defined]
+        trials = {shift: self.balance(shift)._evaluation(kept, None) for shift in SHIFTS}
         if trials[0].known is None or (trials[0].new is None and max_known_loss is None):
             raise InputError("Balancing needs boxes of known classes and of added ones.")
         if max_known_loss is None:
             return max(trials, key=lambda s: sum(c.ap50 or 0 for c in trials[s].per_class.values()))
-        allowed = [shift for shift in SHIFTS if trials[shift].known_loss <= max_known_loss + 1e-9]
+        allowed = [
+            shift for shift in SHIFTS if (trials[shift].known_loss or 0) <= max_known_loss + 1e-9
+        ]
         if not allowed:
             raise InputError(f"No shift keeps the known loss within {max_known_loss:g} points.")
         return max(allowed, key=lambda shift: trials[shift].new or 0)

@@ -8,7 +8,7 @@ from itertools import compress
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -136,7 +136,7 @@ class Classifier:
         method: str = "auto",
         alpha: float | None = None,
         positive: bool = False,
-    ) -> "Classifier":
+    ) -> Self:
         """Make a row for each new class.
 
         `knowledge` is a list of names, a mapping from name to a description or a vector, or the
@@ -256,7 +256,7 @@ class Classifier:
         *,
         max_known_loss: float | None = None,
         shift: float | None = None,
-    ) -> "Classifier":
+    ) -> Self:
         """Set how readily added classes win over known ones.
 
         `balance(1.5)` adds 1.5 to every added logit, in place of any earlier shift; 0 is the
@@ -277,7 +277,7 @@ class Classifier:
             raise InputError(f"The shift is {shift!r}. It must be a finite number.")
         return replace(self, state=replace(self.state, shift=float(shift)))
 
-    def rename(self, names: Mapping[str, str]) -> "Classifier":
+    def rename(self, names: Mapping[str, str]) -> Self:
         """Give classes other names, as `{old: new}`. No score changes, now or later."""
         if not (isinstance(names, Mapping) and names):
             raise InputError("Give the names as {old: new}, for one class or more.")
@@ -288,7 +288,7 @@ class Classifier:
         """Make classes one. Their rows stay, each under the new name, so no top answer moves."""
         return self._named(editing.merged(self.catalog, as_list(names), read_names([into])[0]))
 
-    def remove(self, names: str | Iterable[str]) -> "Classifier":
+    def remove(self, names: str | Iterable[str]) -> Self:
         """Drop classes, with their examples. Later outputs move up, and known logits stay."""
         return self.with_state(editing.without(self.state, as_list(names)))
 
@@ -303,7 +303,7 @@ class Classifier:
             marking.without_inputs(self.state, self.embedder, self._inputs(inputs))
         )
 
-    def with_state(self, state: State) -> "Classifier":
+    def with_state(self, state: State) -> Self:
         """Return the classifier whose added rows are made from `state`. Every edit ends here."""
         words = self._words
         if state.catalog.encoder != self.catalog.encoder:
@@ -413,11 +413,11 @@ class Classifier:
         measured = self._measured(inputs, labels, None, with_aucs=False)
         return measuring.best_shift(measured, max_known_loss)
 
-    def _named(self, catalog: Catalog) -> "Classifier":
+    def _named(self, catalog: Catalog) -> Self:
         """Names are no evidence, so the rows stay as they are."""
         return replace(self, state=replace(self.state, catalog=catalog))
 
-    def _grown(self, state: State) -> "Classifier":
+    def _grown(self, state: State) -> Self:
         model, earlier = self.with_state(state), len(self.state.recipes)
         assessment = model._rows.assessment
         weak = needs_examples(assessment.reliability, assessment.unrelated)[earlier:]

@@ -7,7 +7,7 @@ import numpy as np
 
 from classgraft.core.head import Array, Head, sigmoid, softmax
 
-MOST_CANDIDATES = 3000
+MOST_CANDIDATES, MOST_BOXES = 3000, 300
 #: With a lower objectness, no class can make a box show.
 SHUT = 0.02
 #: A level's bias is kept as the weight on a feature this large, to keep it small beside the rest.
@@ -126,4 +126,4 @@ def detections(
         if kept[place]:
             later = place + 1 + np.flatnonzero(rows[place + 1 :] == rows[place])
             kept[later] &= overlaps(boxes[[place]], boxes[later])[0] <= layout.suppression
-    return rows[kept], best[kept], boxes[kept]
+    return rows[kept][:MOST_BOXES], best[kept][:MOST_BOXES], boxes[kept][:MOST_BOXES]
