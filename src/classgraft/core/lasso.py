@@ -144,7 +144,8 @@ def _guess(problem: _Problem, new: Array) -> Array:
         return point
     stiffness = 1.5 * problem.penalty**0.5 + problem.damping * len(known)
     root = np.linalg.cholesky(known.T @ known + stiffness * np.eye(width, dtype=known.dtype))
-    known, new = (solve_triangular(root, each.T, lower=True).T for each in (known, new))
+    with _blas().limit(limits=1):
+        known, new = (solve_triangular(root, each.T, lower=True).T for each in (known, new))
     cut = problem.penalty / stiffness
     for _ in range(_GUESS_STEPS):
         dual = point.clip(-cut, cut)
