@@ -54,7 +54,7 @@ def note_better_pixels(backend: Backend, scorer: Scorer, inputs: Inputs, found: 
         """Estimate the share of known inputs that are among `places`, and are answered rightly."""
         tried, other = places[:: -(-len(places) // _TRIED)], options.applied(steps)
         pixels = np.concatenate([other([open_image(items[found.inputs[n]].value)]) for n in tried])
-        logits = scorer.logits_of(backbone.embed_array(pixels))
+        logits = scorer.logits_of(backbone.run(backbone.prepare(pixels)))
         answers = scorer.outputs.pooled(logits, False)[:, : found.n_known].argmax(axis=1)
         return np.mean(answers == found.labels[tried]) * len(places) / len(known)
 

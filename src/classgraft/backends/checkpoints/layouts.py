@@ -107,7 +107,7 @@ def _fit_body(body: nn.Module, slot: str | None, last: str, state: State) -> Fit
     layers = [layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.BatchNorm1d)]
     is_deep = sum(isinstance(layer, nn.Linear) for layer in layers) > 1
     assumed = f"its head is {sources}" + ", with a ReLU after each hidden layer" * is_deep
-    if is_inside:
+    if slot is not None and is_inside:
         body.set_submodule(slot, head)
         keys |= {f"{slot}.{name}": key for name, key in head_keys.items()}
         return Fitted(body, keys, False, assumed * is_deep)
