@@ -338,3 +338,16 @@ def test_a_head_after_the_thousand_logits_of_a_whole_model(tmp_path):
     module = nn.Sequential(collections.OrderedDict(parts))
     torch.save(module.state_dict(), tmp_path / "a.pth")
     assert_opens_as(module, tmp_path / "a.pth", "shufflenet_v2_x0_5")
+
+
+@pytest.mark.parametrize("merged", [slice(2), slice(-2, None)], ids=["first", "last"])
+def test_a_map_from_names_follows_the_edits_after_a_merge(merged, tmp_path):
+    maps = {"class_to_idx": {name: row for row, name in enumerate(CLASSES)}}
+    maps |= {"classes": CLASSES} if merged.start else {}
+    torch.save({"state_dict": models.timm_model().state_dict()} | maps, tmp_path / "a.pth")
+    model = cg.load(tmp_path / "a.pth", arch="test_resnet", image_size=SIZE)
+    model.merge(CLASSES[merged], into="both").save(tmp_path / "b.pth")
+    model = cg.load(tmp_path / "b.pth").remove(CLASSES[2])
+    model.save(tmp_path / "c.pth")
+    rows = torch.load(tmp_path / "c.pth")["class_to_idx"]
+    assert rows == {name: model.classes.index(name) for name in model.classes}

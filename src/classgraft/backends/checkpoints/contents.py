@@ -25,6 +25,7 @@ _WRAPPERS = (
 )
 _SETTINGS = ("args", "hyper_parameters", "config", "cfg")
 _COUNTS = ("num_classes", "n_classes", "nb_classes", "num_labels")
+Renaming = tuple[list[str], list[str]]
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,14 @@ class Checkpoint:
     def names(self) -> list[str] | None:
         return ordered_names(self.content) or ordered_names(self.settings)
 
+    def names_or(self, classes: Sequence[str]) -> list[str]:
+        """Its names, if it has one for each row. A map from names has none for a merged row."""
+        return names if (names := self.names) and len(names) == len(classes) else list(classes)
+
     def write(
-        self, path: Path, changed: State, resized: State, kept: Sequence[int], classes: list[str]
+        self, path: Path, changed: State, resized: State, kept: Sequence[int], names: Renaming
     ) -> None:
-        """Write the checkpoint with `changed` tensors in its state, and `classes` for its names.
+        """Write the checkpoint with `changed` tensors in its state, and new `names` for the old.
 
         `resized` are the head's. Other copies of the head, such as the one before averaging, and
         a loss's class weights keep their own `kept` rows.
@@ -79,9 +84,9 @@ class Checkpoint:
                 elif (new := _counterpart(key, old, own, resized, prefix)) is not None:
                     rows = old[[min(row, len(old) - 1) for row in kept]]
                     state[key] = torch.cat([rows, new[len(kept) :].to(old.dtype)])
-        names, count = self.names, len(own[next(iter(resized))])
+        count = len(own[next(iter(resized))])
         for fields in _dicts(content, set()):
-            _rename(fields, names, count, classes)
+            _rename(fields, count, *names)
         if self.flattened:
             notify(f"Settings of the classes {listing(self.flattened)} are saved as plain dicts.")
         if path.suffix == ".safetensors":
@@ -130,12 +135,15 @@ def _fields(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _rename(fields: dict[str, Any], old: list[str] | None, count: int, new: list[str]) -> None:
+def _rename(fields: dict[str, Any], count: int, old: list[str], new: list[str]) -> None:
     """Put the `new` names and their count in place of the old ones, in the same form."""
+    # A merged class stands once in a map from names, which then reads as no list of them.
+    rows = {name: row for row, name in reversed([*enumerate(old)])}
     for key, member in fields.items():
+        numbers = {name: row for name, row in _fields(member).items() if isinstance(row, int)}
         if key in _COUNTS and isinstance(member, int) and member == count:
             fields[key] = len(new)
-        elif not old or ordered_names(member, depth=0) != old:
+        elif ordered_names(member, depth=0) != old and numbers != rows:
             continue
         elif not isinstance(member, dict):
             fields[key] = tuple(new) if isinstance(member, tuple) else new

@@ -93,7 +93,7 @@ def _fit_body(body: nn.Module, slot: str | None, last: str, state: State) -> Fit
     if slot is None and not rest:
         return Fitted(body, keys)
     # A whole model may be followed by a head that reads its 1,000 logits.
-    if slot is None and state[rest[0]].shape[1:] != own[f"{last}.weight"].shape[:1]:
+    if slot is None and not state[rest[0]].shape[1:] == own[f"{last}.weight"].shape[:1] == (1000,):
         raise ValueError(f"it has no place for {rest[0]}.")
 
     inner = f"{prefix}{slot}."

@@ -65,7 +65,8 @@ class CheckpointBackend(Backend):
             name for name in self.keys if name.rpartition(".")[0] in layers.active + layers.idle
         ]
         resized = {self.keys[name]: state[name] for name in names}
-        self.checkpoint.write(path, changed, resized, self.kept_rows(head), list(classes))
+        old = self.checkpoint.names_or(self.classes)
+        self.checkpoint.write(path, changed, resized, self.kept_rows(head), (old, list(classes)))
         return self.summary() | {"arch": self.arch, "classes": list(classes)}
 
     def loading_code(self, name: str) -> str:
@@ -123,7 +124,7 @@ def _completed(options: Options, checkpoint: Checkpoint) -> Options:
     """Fill in what the user left out from a saved model's settings, or else the checkpoint's."""
     if saved := options.saved:
         steps = ImagePreprocessing.from_json(saved["backbone"]["image_preprocessing"])
-        names = checkpoint.names or saved["classes"]
+        names = checkpoint.names_or(saved["classes"])
         return replace(options, classes=names, arch=saved["arch"], preprocess=steps)
     settings = checkpoint.settings
     named = (part.get(key) for part in (settings, checkpoint.content) for key in _ARCH_KEYS)
