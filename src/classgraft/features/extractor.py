@@ -179,7 +179,8 @@ class _Job:
         if self.backbone.modality == "text":
             texts = list(_open(contents, None).values())
             batches = text_batches(self.runner, texts, engine.on_gpu)
-        elif grade is _EXACT:  # They are few and slow to decode, so each gets a thread.
+        # Close calls are slow to decode, and a few batches would leave a graph's cores idle.
+        elif grade is _EXACT or (engine.is_graph and len(contents) < 16 * cores()):
             batches = [[index] for index in range(len(contents))]
         else:
             batches = image_batches(len(contents), engine.on_gpu)

@@ -32,6 +32,7 @@ class Engine:
     run: Callable[[Sequence[Any]], Array]
     is_rough: bool = False
     on_gpu: bool = False
+    is_graph: bool = False
 
 
 class Runner:

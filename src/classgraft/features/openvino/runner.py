@@ -45,7 +45,7 @@ class GraphRunner(Runner):
             streams = cores() if expected >= 2 * cores() else 1
             rough = rough and expected >= BULK and self._bfloat16_is_close(streams, sample)
             compiled = self._compile("bfloat16" if rough else "float32", streams)
-            return Engine(partial(self._run_graph, compiled), rough)
+            return Engine(partial(self._run_graph, compiled), rough, is_graph=True)
 
     def _run_graph(self, compiled: Compiled, inputs: Sequence[Any]) -> Array:
         batch = self.prepare(inputs)
