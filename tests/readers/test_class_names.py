@@ -141,6 +141,7 @@ def test_numbers_that_may_be_folder_names_get_a_notice(read):
         ("cat 0\ndog 1\n", "mine.txt", ["cat", "dog"]),
         ("name,index\ndog,1.0\ncat,0.0\n", "t.csv", ["cat", "dog"]),
         ("name,target\ndog,1\ncat,0\n", "t.csv", ["cat", "dog"]),
+        ("name,encoded\ndog,1.0\ncat,0.0\n", "t.csv", ["cat", "dog"]),
         ("1: 'dog',\n0: 'cat'\n", "mine.txt", ["cat", "dog"]),
         ('"cat"\n"dog"\n', "mine.txt", ["cat", "dog"]),
         ("cat, dog\n", "mine.txt", ["cat", "dog"]),

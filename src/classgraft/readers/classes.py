@@ -136,7 +136,7 @@ def _in_row_order(table: Table) -> list[str]:
     names, column = table_names(table), table.column(_ROW_HEADINGS)
     if table.header == ("",) and len(names) == 1 and table.unit != "entry":
         return [name.strip() for name in re.findall(r"[^,;\s][^,;]*", names[0])] or names
-    if len(table.header) == 2 and "0" in table.cells(other := 1 - _name_column(table)):
+    if len(table.header) == 2 and {"0", "0.0"} & {*table.cells(other := 1 - _name_column(table))}:
         column = other  # Whatever it is headed, such as `target`.
     if column is None or column == _name_column(table):
         return names
