@@ -372,6 +372,21 @@ class TestPool:
         assert found > np.mean([accuracies(seed)[0] for seed in range(4)]) + 0.1
         assert kept > 0.95
 
+    def test_a_class_does_not_learn_a_pool_that_only_shares_its_setting(self, monkeypatch):
+        scene = Scene(n_known=30, n_new=8)
+        scene.means[30:] += 1.5 * unit(scene.rng.standard_normal(64))
+        space = Space(scene.vectors[:30], scene.vectors[30:31], np.arange(1))
+        pool, others = scene.draw(scene.new, 15).features, scene.draw(scene.new[1:], 30).features
+        evidence = replace(scene.shown([30], 3), spaces=(space,), pool=pool)
+
+        def taken():
+            return np.mean(scene.logits(evidence, others).argmax(axis=1) == 30)
+
+        guarded = taken()
+        assert scene.accuracy(evidence, [30]) > 0.7
+        monkeypatch.setattr(auto.pool, "resemble", lambda *_: True)
+        assert guarded < taken() / 2
+
     def test_a_pool_of_known_inputs_protects_their_classes(self):
         scene = Scene(n_new=1)
         scene.means[30] = scene.means[0] + 0.6 * unit(scene.rng.standard_normal(64))

@@ -30,3 +30,16 @@ def ranks_within(keys: Array, groups: Array) -> Array:
     """Each key's rank in its group. It depends on the features alone, and not on their order."""
     pairs, places = np.unique(np.column_stack([groups, keys]), axis=0, return_inverse=True)
     return (np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0]))[places.ravel()]
+
+
+def resemble(queries: Array, examples: Array, own: Array, share: float, slack: float) -> Array:
+    """(queries, classes): whether a query is about as like a class's examples as they are.
+
+    `own` (examples, classes) marks them. Cosines are taken about the mean query, and must reach
+    `share` of the examples' mean cosine less `slack`. Under two examples rule nothing out.
+    """
+    centre, counts = queries.mean(axis=0), own.sum(axis=0)
+    sums = own.T @ unit(examples - centre)
+    mutual = (np.square(sums).sum(axis=1) - counts) / np.maximum(counts * (counts - 1), 1)
+    likeness = unit(queries - centre) @ sums.T / np.maximum(counts, 1)
+    return (likeness >= share * mutual - slack) | (counts < 2)

@@ -36,15 +36,13 @@ def with_pool_sorted(frame: Frame, prior: Prior, sample: Sample) -> Sample:
     in_pool = sample.kinds == Kind.POOL
     if not in_pool.any() or (top := start.top_of(frame, sample)) is None:
         return sample
-    current, presence = sample.only(~in_pool), None
-    for _ in range(2):
+    winners = pool.winners(frame, sample, _rows(frame, prior, sample.only(~in_pool), top)[0])
+    presence, n_known = pool.present(frame, sample, winners), len(frame.head)
+    spared = pool.disputed(sample, n_known, np.any(winners, axis=1))
+    current = pool.sorted_out(sample, n_known, winners, presence, spared)
+    if presence.any():
         winners = pool.winners(frame, sample, _rows(frame, prior, current, top)[0])
-        if presence is None:
-            presence = pool.present(frame, sample, winners)
-            spared = pool.disputed(sample, len(frame.head), winners.any(axis=1))
-        current = pool.sorted_out(sample, len(frame.head), winners, presence, spared)
-        if not presence.any():
-            break
+        current = pool.sorted_out(sample, n_known, winners, presence, spared)
     return current
 
 

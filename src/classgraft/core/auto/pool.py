@@ -9,18 +9,20 @@ from classgraft.core.auto.frame import Frame
 from classgraft.core.auto.sample import Kind, Sample
 from classgraft.core.head import Array, unit
 from classgraft.core.rows import class_sums, scores
-from classgraft.core.sampling import are_nearer
+from classgraft.core.sampling import are_nearer, resemble
 
 
 def winners(frame: Frame, sample: Sample, rows: Array) -> Array:
     """Whether each of `rows` wins each input of the pool, or nearly: (inputs, added)."""
     pool = sample.only(sample.kinds == Kind.POOL)
-    added = scores(rows, pool.inputs)
+    logits = scores(rows, pool.inputs)
     rivals = frame.rivals(pool.inputs, pool.leads) - c.MARGIN * pool.leads.mean()
-    won = added >= np.maximum(rivals, added.max(axis=1))[:, None]
+    won = logits >= np.maximum(rivals, logits.max(axis=1))[:, None]
+    # A pool from the examples' own shop or camera is easy to win, so they must look alike too.
+    shown, added = sample.only(sample.kinds == Kind.EXAMPLE), len(frame.head) + np.arange(len(rows))
+    won &= resemble(pool.inputs, shown.inputs, shown.labels[:, None] == added, 0.7, 0.1)
     # A teacher knows better, where it has looked.
-    verdicts = pool.verdicts[:, None]
-    return np.where(verdicts < 0, won, verdicts == len(frame.head) + np.arange(len(rows)))
+    return np.where(pool.verdicts[:, None] < 0, won, pool.verdicts[:, None] == added)
 
 
 def present(frame: Frame, sample: Sample, won: Array) -> Array:
