@@ -40,7 +40,7 @@ def without(state: State, names: Iterable[str]) -> State:
     """Drop classes with all evidence about them. Known rows stay, as material for mixes."""
     rows = [row for rows in _distinct(state.catalog, names) for row in rows]
     if not rows:
-        raise InputError("There is no class to remove. Give at least one name.")
+        return state
     return replace(state, catalog=_checked(_retiring(state.catalog, rows))).pruned()
 
 

@@ -127,6 +127,8 @@ def decode(document: dict[str, Any], arrays: dict[str, Array]) -> Snapshot:
     kind = (document[key] for key in ("has_bias", "multi_label", "of_network"))
     known = Head(arrays["known.weights"], arrays["known.bias"], *kind)
     grafts = _unpack("added", arrays)
+    if document["classes"] != catalog.classes:
+        raise ValueError("its classes are not those of its rows")
     if (len(known), len(grafts.weights)) != (catalog.n_known, len(catalog.added)):
         raise ValueError("it lists another number of classes than it has rows")
     return Snapshot(known, state, grafts, _unpack("assessment", arrays))
