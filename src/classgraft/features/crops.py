@@ -33,7 +33,7 @@ def crop_features(embedder: Embedder, items: Sequence[Item]) -> Array:
         for item in items[start : start + _CROPPED_AT_ONCE]:
             image = open_image(item.value, name=item.name, at_least=at_least)
             image.info.clear()
-            boxes = CROPS * (image.size * 2)
+            boxes = CROPS * np.tile(image.size, 2)
             boxes = np.c_[np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]
             crops += [Item(item.name, image.crop(tuple(box))) for box in boxes]
         parts.append(embedder.embed_all(crops).features)

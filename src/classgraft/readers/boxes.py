@@ -192,7 +192,7 @@ def _checked(path: Path, file: Path, found: Any, names: dict[Any, str], size: An
             )
         # The tool ignored EXIF's quarter turn, and so labelled the pixels as they are stored.
         points = boxes.reshape(-1, 2, 2)[:, :, ::-1]
-        points = np.where([turn in (6, 7), turn in (7, 8)], upright - points, points)
+        points = np.where([turn in (6, 7), turn in (7, 8)], np.array(upright) - points, points)
         boxes = np.sort(points, axis=1).reshape(-1, 4)
     inside = boxes.clip(0, np.tile(upright, 2))
     is_good = (np.abs(boxes - inside) <= 1 + _SLACK * np.tile(upright, 2)).all(axis=1)

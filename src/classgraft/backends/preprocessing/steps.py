@@ -77,7 +77,7 @@ class ImagePreprocessing:
         size = self.resized_size(image.size)
         box, resampling = self.crop_box(size), Resampling[self.interpolation.upper()]
         if self.is_sliver(image.size):
-            source = np.clip(np.divide(box, size * 2), 0, 1) * (image.size * 2)
+            source = np.clip(np.divide(box, np.tile(size, 2)), 0, 1) * np.tile(image.size, 2)
             image = image.resize(self.crop[::-1], resampling, tuple(source))
         else:
             image = image.resize(size, resampling).crop(box)
