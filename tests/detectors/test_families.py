@@ -35,6 +35,11 @@ DETRS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def extended(source, folder, **options):
     """Add a class, save, add another to what was saved, and refine."""
     model = cg.load(source, knowledge=vectors(*KNOWN), **options)
@@ -47,7 +52,6 @@ def extended(source, folder, **options):
 
 def lively(model):
     """Fresh layers give every position nearly the same answer, which would prove little."""
-    torch.manual_seed(0)
     for parameter in model.parameters():
         if parameter.requires_grad and parameter.numel():
             parameter.data += torch.randn_like(parameter) / max(parameter[0].numel(), 25) ** 0.5
@@ -171,7 +175,8 @@ def test_faster_rcnn(tmp_path, monkeypatch):
 
     small = {"min_size": 96, "max_size": 128, "rpn_post_nms_top_n_test": 12, "box_score_thresh": 0}
     original = lively(build(weights_backbone=None, num_classes=4, **small))
-    original.roi_heads.box_predictor.cls_score.weight.data /= 100
+    for layer in original.roi_heads.box_predictor.children():
+        layer.weight.data /= 100  # Or scores saturate, and boxes fly out of the image.
     model = extended(original, tmp_path, classes=["__background__", *KNOWN])
 
     monkeypatch.chdir(tmp_path)
