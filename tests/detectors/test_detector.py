@@ -101,6 +101,14 @@ def test_images_without_boxes_only_lower_a_class(tmp_path):
     )
 
 
+def test_images_of_a_new_class_alone_do_not_hide_what_known_ones_lose(taught, sets, tmp_path):
+    # Their known squares have no labels, and so would count as false boxes.
+    unlabelled = [(image, boxes[:1]) for image, boxes in scenes(["orange", *KNOWN], start=40)]
+    greedy = taught.balance(30)
+    both = greedy.evaluate([sets / "test", coco(tmp_path, unlabelled)])
+    assert both.known_loss == pytest.approx(greedy.evaluate(sets / "test").known_loss)
+
+
 def test_balance_finds_a_shift_that_gives_the_known_classes_back(taught, sets):
     greedy = taught.balance(30)
     assert greedy.evaluate(sets / "test").known_loss > 20

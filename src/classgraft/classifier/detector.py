@@ -246,6 +246,7 @@ class Detector(Classifier):
         is_same = older._backend.backbone.fingerprint == self._backend.backbone.fingerprint  # type: ignore[union-attr]
         today = {old: entry.name for entry in self.catalog.entries for old in entry.former}
         today |= {name: name for name in self.catalog.names}
+        earlier = {today.get(name) for name in older.catalog.names[: len(old_head)]}
         truth, now, before, far = [], [], [], defaultdict(list)
         for image, rows, positions in labelled:
             item, names = _item(image), [self.catalog.names[row] for row in rows]
@@ -257,12 +258,17 @@ class Detector(Classifier):
             before.append(
                 replace(old, found=tuple(d._replace(name=today.get(d.name, d.name)) for d in old))
             )
+            if names and earlier.isdisjoint(names):
+                # Such an image is seldom labelled for the earlier classes. Their false boxes on it
+                # would vanish, and that gain would hide what they lose elsewhere.
+                for answers in now, before:
+                    own = tuple(each for each in answers[-1] if each.name not in earlier)
+                    answers[-1] = replace(answers[-1], found=own)
             best = positions.reach(image.boxes).max(axis=0, initial=0)
             for box in np.flatnonzero(~image.crowds):
                 far[names[box]].append(best[box] <= NEAR)
         threshold = self.layout.threshold
         scores, verdicts = judged(truth, now, threshold)
-        earlier = {today.get(name) for name in older.catalog.names[: len(old_head)]}
         old_scores = judged(truth, before, threshold)[0].items()
         was = {name: s.ap50 for name, s in old_scores if name in earlier and s.ap50 is not None}
         shares = {name: float(np.mean(flags)) for name, flags in far.items()}
