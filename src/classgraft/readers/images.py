@@ -75,7 +75,15 @@ def _open(file: IO[bytes], name: str) -> Image.Image:
         from pillow_heif import HeifImageFile  # Used directly, it registers nothing with Pillow.
 
         return HeifImageFile(file)
-    return Image.open(file, formats=_FORMATS)
+    # Not Image.open, which Ultralytics patches to install a package for any file that it fails on.
+    Image.preinit()
+    for kind in _FORMATS:
+        if kind not in Image.OPEN:
+            Image.init()
+        factory, accepts = Image.OPEN[kind]
+        if accepts and accepts(start[:16]) is True:
+            return factory(file, "")
+    raise UnidentifiedImageError
 
 
 def _reduced(image: Image.Image, name: str, at_least: int) -> Image.Image:
