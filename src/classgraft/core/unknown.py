@@ -6,7 +6,7 @@ import numpy as np
 
 from classgraft.core.evidence import Examples, Grafts
 from classgraft.core.head import Array, Head, sigmoid
-from classgraft.core.rows import constant_direction
+from classgraft.core.rows import class_shares, constant_direction
 
 RIDGE = 0.4
 #: How far an example of no class lifts the row, as a share of the mean top logit.
@@ -101,12 +101,11 @@ def _regressed(features: Array, targets: Array, count: int) -> tuple[Array, Arra
 def threshold(gaps: Array, labels: Array, answers: Array, share: float) -> float:
     """The gap under which fresh inputs lose `share` of their mean accuracy."""
     labels = np.where(labels < 0, answers, labels)
-    counts = np.bincount(labels)
     # An input that is answered wrongly has nothing to lose.
     order = np.argsort(gaps)
     order = order[(labels == answers)[order]] if (labels == answers).any() else order
     # These are the plotting positions that make a quantile as likely too high as too low.
-    shares = 1 / counts[labels[order]] / np.count_nonzero(counts)
+    shares = class_shares(labels)[order] / len(np.unique(labels))
     chances = (np.cumsum(shares) - shares / 3) * len(gaps) / (len(gaps) + 1 / 3)
     below = np.log(np.clip(share / chances[0], 0.05, 1))
     return float(np.interp(share, chances, gaps[order]) + below * gaps.std() / 3)

@@ -1,7 +1,7 @@
 """From a classifier's state to its added rows. Each synthesis method is called from here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -58,6 +58,8 @@ class Synthesis:
     saved: Assessment | None = None
     start: Start | None = None
     graph: Graph | None = None
+    #: By parent row: the children as the default method made them, before they were drawn together.
+    splits: dict[int, Grafts] = field(default_factory=dict)
 
     def at(self, shift: float) -> Grafts:
         catalog = self.state.catalog
@@ -82,10 +84,10 @@ class Synthesis:
         count = len(state.recipes)
         reliability, unrelated = np.full(count, np.nan), np.zeros(count, bool)
         whole = Assessment.of_no_inputs(reliability, unrelated)
-        for parent in _parents(state):
+        for parent, children in self.splits.items():
             evidence, members = state.evidence(self.known, parent), _members(state, parent)
             nothing = np.zeros(len(members), bool)
-            found = assess(evidence, auto.graft(evidence), nothing, nothing)
+            found = assess(evidence, children, nothing, nothing)
             reliability[members], unrelated[members] = found.reliability, found.unrelated
         if len(members := _members(state, None)):
             found = self.start.assessment
@@ -110,8 +112,8 @@ def synthesize(known: Head, state: State, earlier: Synthesis | None = None) -> S
         graph = surveying.graph(known, state, start.grafts)
         lines[members] = _lines(graph.grafts() if graph else start.grafts)
     steps = np.zeros_like(lines)
-    for parent in _parents(state):
-        children = _lines(auto.graft(state.evidence(known, parent)))
+    splits = {parent: auto.graft(state.evidence(known, parent)) for parent in _parents(state)}
+    for parent, children in zip(splits, map(_lines, splits.values()), strict=True):
         # Classes that do not compete cannot share inputs, so there each child stands alone.
         spread = SPREAD * (children - children.mean(axis=0))
         steps[_members(state, parent)] = children if known.multi_label else spread
@@ -130,7 +132,7 @@ def synthesize(known: Head, state: State, earlier: Synthesis | None = None) -> S
     for member, entry in enumerate(catalog.added):
         if entry.is_unknown and state.recipes[member].tuned is None:
             lines[member] = _unknown(known, state, _grafts(lines, known), n_known + member)
-    return Synthesis(known, state, _grafts(lines, known), None, start, graph)
+    return Synthesis(known, state, _grafts(lines, known), None, start, graph, splits)
 
 
 def synthesize_for_detector(known: Head, layout: Layout, state: State) -> Synthesis:
@@ -182,9 +184,10 @@ def _unknown(known: Head, state: State, grafts: Grafts, row: int) -> Array:
     spoken = marks.joined(state.sentences) if state.sentences else marks
     is_own = spoken.labels == row
     is_welcome = np.where(spoken.wrong, is_own, catalog.sides[spoken.labels] == Side.ADDED)
-    turning = (state.transform(spoken.features[m]) for m in (is_welcome, is_own & ~spoken.wrong))
+    welcome = state.transform(spoken.features[is_welcome])
+    strangers = state.transform(spoken.features[is_own & ~spoken.wrong])
     rivals, inputs = rivals_of_unknown(known, state, grafts)
-    found = unknown_row(rivals, inputs, next(turning), next(turning), state.max_known_loss)
+    found = unknown_row(rivals, inputs, welcome, strangers, state.max_known_loss)
     shares = np.bincount(rows, found.mix[0], len(catalog.entries))
     mix = shares[: len(known)] + shares[len(known) :] @ grafts.mix
     return np.r_[found.weights[0], found.bias, mix]
