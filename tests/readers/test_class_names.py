@@ -94,6 +94,10 @@ def test_every_form_gives_the_names_in_row_order(read, form, names):
     assert read(FORMS[form](names), form) == names
 
 
+def test_a_record_may_be_of_a_class_that_is_called_names(read):
+    assert read(FORMS["ids.json"](["cat", "names"]), "ids.json") == ["cat", "names"]
+
+
 @pytest.mark.parametrize("form", [form for form in FORMS if form != "colons.txt"])
 @pytest.mark.parametrize(("first", "count"), [(0, 3), (1, 3), (0, 12), (1, 12), (1, 102)])
 def test_numbered_folders_keep_the_order_that_training_gave_them(read, form, first, count):

@@ -45,7 +45,10 @@ def ordered_names(value: Any, depth: int = 3) -> list[str] | None:
     if not isinstance(value, Mapping):
         return _listed(value)
     members = {str(key).lower(): member for key, member in value.items()}
-    for key in _KEYS:
+    # In {"cat": {"id": 0}, "names": {"id": 1}}, the usual key is only a class.
+    shapes = {tuple(member) if isinstance(member, Mapping) else () for member in value.values()}
+    are_records = len(value) > 1 and [len(shape) for shape in shapes] == [1]
+    for key in () if are_records and not str(shapes.pop()[0]).isdecimal() else _KEYS:
         if isinstance(member := members.get(key), Mapping):
             return _numbered(member, keys_are_rows=key.startswith("id"))
         if names := _listed(member):
